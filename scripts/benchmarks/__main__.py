@@ -23,7 +23,7 @@ ROWS = {
 
 @click.command(epilog="\b\nRows:\n" + "\n".join(f"  {row.name:<16}{row.about}" for row in ROWS.values()))
 @click.argument("names", nargs=-1, type=click.Choice(list(ROWS)), metavar="[ROW]...")
-@click.option("--runs", type=click.IntRange(min=1), help="Runs of each contender. Default: the row's own, mostly 5.")
+@click.option("--runs", type=click.IntRange(min=1), default=5, show_default=True, help="Runs of each contender.")
 @click.option("--scale", type=click.FloatRange(min=0, min_open=True), default=1.0, help="Multiplies the jobs' sizes.")
 @click.option("--no-peers", is_flag=True, help="Measure zspa alone.")
 @click.option("--dir", "folder", type=click.Path(exists=True, file_okay=False), help="A folder on the disk to use.")
@@ -37,7 +37,7 @@ def main(names, runs, scale, no_peers, folder, check):
     for row in (ROWS[name] for name in names or ROWS):
         print(f"\n{row.name}: {row.about}", flush=True)
         contenders = {OURS: row.ours, **({} if no_peers else row.peers)}
-        samples = _measure(row, contenders, runs or row.runs, scale, folder)
+        samples = _measure(row, contenders, runs, scale, folder)
         met += [print_figure(figure, samples[figure.name]) for figure in row.figures]
     sys.exit(check and not all(met))
 

@@ -6,22 +6,16 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 
 from benchmarks.broker import ZSPA_NODE, resident_megabytes
 from benchmarks.customers import Customers
-from benchmarks.row import Figure
+from benchmarks.growth import MOST_GROWTH  # noqa: F401
+from benchmarks.row import cost  # noqa: F401
 
 ROWS_IN_TABLE = 1_000_000
 SOURCE, TARGET = "sqlite:///source.db", "sqlite:///target.db"
-MOST_GROWTH = 12
-"""For ten times the job. What is beyond ten allows for the noise of one run, and for deeper trees."""
-
-_kept_folders = {}
-_loaded_sites = {}
 
 
 def agent(name, solution, *blocks):
@@ -69,8 +63,11 @@ class Site:
     def _note_memory(self):
         for name in "source", "target":
             with suppress(OSError, ValueError, psutil.Error):
-                process = psutil.Process(int((self.file.parent / "state" / name / "lock").read_text()))
-                self.most_megabytes |= {name: resident_megabytes(process)}
+                self.most_megabytes |= {name: resident_megabytes(agent_process(self.file.parent, name))}
+
+
+def agent_process(folder, name):
+    return psutil.Process(int((folder / "state" / name / "lock").read_text()))
 
 
 def new_customers(folder, rows, columns=5):
@@ -87,21 +84,6 @@ def copy(folder, customers, source=SOURCE, target=TARGET, capture="compare"):
     return Site(folder, customers, sender, agent("target", target, receive(["id", *customers.fields]))).run_once()
 
 
-def kept_folder(trial, purpose):
-    """It lasts until the next for that purpose, so that later rows need not load a million records again."""
-    if purpose in _kept_folders:
-        _kept_folders[purpose].cleanup()
-    _kept_folders[purpose] = TemporaryDirectory(prefix="zspa-bench-", dir=trial.folder.parent)
-    return Path(_kept_folders[purpose].name)
-
-
-def loaded_site(trial, rows, *, anew=False):
-    """A site after its first load from SQLite to SQLite."""
-    if anew or rows not in _loaded_sites:
-        folder = kept_folder(trial, rows)
-        _loaded_sites[rows] = copy(folder, new_customers(folder, rows)).verified()
-    return _loaded_sites[rows]
-
-
-def cost(name, unit, **goal):
-    return Figure(name, unit, higher_is_better=False, **goal)
+def loaded_site(trial, rows):
+    """A site after its first load from SQLite to SQLite. Rows share it through `Trial.kept`."""
+    return copy(trial.folder, new_customers(trial.folder, rows)).verified()

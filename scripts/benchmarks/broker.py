@@ -38,8 +38,15 @@ class Broker:
     def invite(self, name, *, manager=False):
         """A folder for a new member's node, and its invitation to every topic."""
         rights = ["--publish", "*", "--subscribe", "*", *(["--manage", "*"] if manager else [])]
-        command = [ZSPA_NODE, "-c", "zspa.toml", "invite", name, *rights]
-        return self._trial.folder / name, subprocess.check_output(command, cwd=self._trial.folder, text=True).strip()
+        return self._trial.folder / name, zspa_node(self._trial.folder, "invite", name, *rights)
+
+
+def zspa_node(folder, *words):
+    """What a command prints for the file in that folder."""
+    done = subprocess.run([ZSPA_NODE, "-c", "zspa.toml", *words], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stdout + done.stderr)
+    return done.stdout.strip()
 
 
 def resident_megabytes(process):

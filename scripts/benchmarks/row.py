@@ -20,6 +20,11 @@ class Figure:
     """The worst value that ours may have."""
 
 
+def cost(name, unit, **goal):
+    """A figure of which less is better."""
+    return Figure(name, unit, higher_is_better=False, **goal)
+
+
 @dataclass(frozen=True)
 class Row:
     name: str

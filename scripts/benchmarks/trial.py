@@ -1,8 +1,10 @@
 """One run of one contender: a scratch folder and processes, all gone when it ends."""
 
 import asyncio
+import atexit
 import inspect
 import multiprocessing
+import resource
 import shutil
 import socket
 import subprocess
@@ -14,6 +16,10 @@ from pathlib import Path
 
 _SPAWN = multiprocessing.get_context("spawn")
 _START_SECONDS = 120
+_DESCRIPTORS = 10_240
+"""Enough for hundreds of nodes in one process."""
+
+_kept = {}
 
 
 class NotInstalled(Exception):
@@ -29,6 +35,21 @@ class Trial(ExitStack):
     def scaled(self, size):
         """A size of the job, as --scale changes it."""
         return max(1, round(size * self._scale))
+
+    def apart(self):
+        """A trial within this one, for one of several sizes. It scales nothing."""
+        return Trial(1, self.folder)
+
+    def kept(self, make, *arguments, anew=False):
+        """What `make(trial, *arguments)` has set up, once for all runs and rows, in a trial that lasts to the end."""
+        key = make, *arguments
+        if anew and key in _kept:
+            _kept.pop(key)[0].close()
+        if key not in _kept:
+            lasting = Trial(self._scale, self.folder.parent)
+            atexit.register(lasting.close)
+            _kept[key] = lasting, make(lasting, *arguments)
+        return _kept[key][1]
 
     def start(self, program, *arguments, port=None):
         """Start a server in the scratch folder and, with `port`, wait until it listens."""
@@ -82,5 +103,7 @@ def listens(port):
 
 
 def _work(pipe, barrier, function, arguments):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, most), most))
     result = function(barrier.wait, *arguments)
     pipe.send(asyncio.run(result) if inspect.iscoroutine(result) else result)

@@ -30,14 +30,14 @@ def test_the_hub_row_gives_a_ratio_to_an_empty_handler():
 
 def test_the_scale_rows_give_their_figures():
     printed = bench("idle", "backlog", "crowd", "stuck", "--scale", "0.002")
-    assert len(re.findall(r"^ +zspa +-?[\d.,]+ ", printed, re.M)) == 8
+    assert len(re.findall(r"^ +zspa +-?[\d.,]+ ", printed, re.M)) == 9
 
 
 def test_the_agents_rows_give_their_figures_and_a_ratio_to_dlt(monkeypatch):
     monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
     module("dlt")
     printed = bench("first-load", "edit-latency", "--scale", "0.002")
-    assert len(re.findall(r"^ +zspa +[\d.,]+ ", printed, re.M)) == 3
+    assert len(re.findall(r"^ +zspa +\S+ ", printed, re.M)) == 9
     assert re.search(r"^ +dlt .* rows/s .* ours is [\d.]+x$", printed, re.M)
 
 

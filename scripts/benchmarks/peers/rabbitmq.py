@@ -1,14 +1,12 @@
 """RabbitMQ with a quorum queue for each subscription, through pika."""
 
-import atexit
 import os
 import sys
 import time
-from functools import cache
 
 from benchmarks import rabbitmq_server
 from benchmarks.pipeline import SUBJECT, TOPIC
-from benchmarks.trial import NotInstalled, Trial, free_port
+from benchmarks.trial import NotInstalled, free_port
 
 
 def start_rabbitmq(trial):
@@ -22,17 +20,14 @@ def start_rabbitmq(trial):
 
 def pipeline(job, trial):
     """A key is the routing key."""
-    url = _lasting_server(trial.folder.parent, "LD_PRELOAD" in os.environ)
+    url = trial.kept(_lasting_server, "LD_PRELOAD" in os.environ)
     trial.callback(_delete_queues, url, job)
     return job.rate(trial, (produce, url), (consume, url))
 
 
-@cache
-def _lasting_server(parent_folder, on_slow_disk):
+def _lasting_server(trial, on_slow_disk):
     """A start takes longer than a run, so runs share one server for each kind of disk."""
-    lasting = Trial(1, parent_folder)
-    atexit.register(lasting.close)
-    return start_rabbitmq(lasting)
+    return start_rabbitmq(trial)
 
 
 def _delete_queues(url, job):

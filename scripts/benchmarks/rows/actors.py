@@ -8,9 +8,10 @@ import psutil
 
 import zspa
 from benchmarks.broker import resident_megabytes
+from benchmarks.growth import growth_figures, with_growth
 from benchmarks.peers import actor_systems, nats_requests
 from benchmarks.peers.jetstream import start_nats
-from benchmarks.row import Figure, Row
+from benchmarks.row import Figure, Row, cost
 from benchmarks.trial import free_port
 
 TELLS, ASKS, CROWD = 500_000, 5_000, 10_000
@@ -94,7 +95,6 @@ def _nats_ask(trial):
 
 
 async def _crowd(ready, count):
-    """Seconds and megabytes for `count` actors."""
     process = psutil.Process()
     async with zspa.Node() as node:
         before, started = resident_megabytes(process), time.monotonic()
@@ -102,17 +102,11 @@ async def _crowd(ready, count):
         for counter in counters:
             assert await counter.ask(Counter.add, 1) == 1
         megabytes = resident_megabytes(process) - before
-    return time.monotonic() - started, megabytes
+    return {"time": time.monotonic() - started, "memory": megabytes}
 
 
 def many_actors(trial):
-    (seconds, megabytes), (more_seconds, more_megabytes) = (_alone(_crowd, size)(trial) for size in (CROWD, 10 * CROWD))
-    return {
-        "time": seconds,
-        "memory": megabytes,
-        "time for ten times as many": more_seconds / seconds,
-        "memory for ten times as many": more_megabytes / max(megabytes, 1),
-    }
+    return with_growth(*(_alone(_crowd, size)(trial) for size in (CROWD / 10, CROWD)))
 
 
 ROWS = [
@@ -133,7 +127,7 @@ ROWS = [
     Row(
         "ask",
         "`ask` to an actor in another process, one at a time",
-        [Figure("median", "µs", higher_is_better=False, ratio=1)],
+        [cost("median", "µs", ratio=1)],
         _microseconds(lambda trial: _between_processes(trial, _ask, ASKS)),
         {
             "NATS request and reply": _microseconds(_nats_ask),
@@ -143,13 +137,7 @@ ROWS = [
     Row(
         "many-actors",
         "10,000 actors in a node are started, asked once and stopped",
-        [
-            Figure("time", "s", higher_is_better=False),
-            Figure("memory", "MB", higher_is_better=False),
-            Figure("time for ten times as many", "x", higher_is_better=False, bound=15),
-            Figure("memory for ten times as many", "x", higher_is_better=False, bound=12),
-        ],
+        growth_figures({"time": "s", "memory": "MB"}),
         many_actors,
-        runs=3,
     ),
 ]

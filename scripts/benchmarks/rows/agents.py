@@ -5,113 +5,105 @@ import time
 from contextlib import closing
 from statistics import quantiles
 
-from benchmarks.agent_site import MOST_GROWTH, ROWS_IN_TABLE, copy, cost, kept_folder, loaded_site, new_customers
+from benchmarks.agent_site import ROWS_IN_TABLE, copy, loaded_site, new_customers
 from benchmarks.broker import ZSPA_NODE
 from benchmarks.customers import Customers
+from benchmarks.growth import growth_figures, with_growth
 from benchmarks.peers import dlt_merge
-from benchmarks.row import Figure, Row
+from benchmarks.row import Figure, Row, cost
 
-CHANGED_ROWS = 1000
-EDITS = 1000
+_CHANGED_ROWS = 1000
+_EDITS = 300
 _LONGEST_EDIT_SECONDS = 120
 _DLT = "dlt sql_table, merge"
-
-_loaded_by_dlt = {}
+_TIME, _MEMORY = "time, without the start", "most memory of an agent"
+_MEMORIES = {"source": "most memory of the publisher", "target": "most memory of the receiver"}
+_MEMORY_FIGURES = [cost(name, "MB", bound=200) for name in _MEMORIES.values()]
 
 
 def first_load(trial):
-    site = loaded_site(trial, trial.scaled(ROWS_IN_TABLE), anew=True)
-    return site.customers.rows / site.seconds[0]
-
-
-def dlt_first_load(trial):
-    customers = Customers(kept_folder(trial, _DLT), trial.scaled(ROWS_IN_TABLE))
-    seconds = dlt_merge.load_seconds(trial, customers)
-    _loaded_by_dlt[customers.rows] = customers
-    return customers.rows / seconds
+    sizes = 1, trial.scaled(ROWS_IN_TABLE / 10), trial.scaled(ROWS_IN_TABLE)
+    start, *sites = (trial.kept(loaded_site, rows, anew=True) for rows in sizes)
+    costs = (
+        {_TIME: site.seconds[-1] - start.seconds[-1], _MEMORY: max(site.most_megabytes.values())} for site in sites
+    )
+    return {"throughput": sizes[-1] / sites[-1].seconds[-1]} | _memories(sites[-1]) | with_growth(*costs)
 
 
 def changed_rows(trial):
-    site = loaded_site(trial, trial.scaled(ROWS_IN_TABLE))
-    site.customers.change(trial.scaled(CHANGED_ROWS))
-    return site.run_once().verified().seconds[-1]
+    site = trial.kept(loaded_site, trial.scaled(ROWS_IN_TABLE))
+    site.customers.change(trial.scaled(_CHANGED_ROWS))
+    return {"time": site.run_once().verified().seconds[-1]} | _memories(site)
+
+
+def _memories(site):
+    return {name: site.most_megabytes[agent] for agent, name in _MEMORIES.items()}
+
+
+def dlt_first_load(trial):
+    customers, seconds = trial.kept(_loaded_by_dlt, anew=True)
+    return customers.rows / seconds
 
 
 def dlt_changed_rows(trial):
-    if not _loaded_by_dlt:
-        dlt_first_load(trial)
-    customers = _loaded_by_dlt[trial.scaled(ROWS_IN_TABLE)]
-    customers.change(trial.scaled(CHANGED_ROWS))
+    customers, _ = trial.kept(_loaded_by_dlt)
+    customers.change(trial.scaled(_CHANGED_ROWS))
     return dlt_merge.load_seconds(trial, customers)
 
 
+def _loaded_by_dlt(trial):
+    customers = Customers(trial.folder, trial.scaled(ROWS_IN_TABLE))
+    return customers, dlt_merge.load_seconds(trial, customers)
+
+
 def edit_latency(trial):
-    site = copy(trial.folder, new_customers(trial.folder, trial.scaled(ROWS_IN_TABLE)), capture="triggers").verified()
+    site = trial.kept(_site_with_triggers)
     trial.start(ZSPA_NODE, "-c", site.file, "run")
     databases = (sqlite3.connect(path, isolation_level=None) for path in (site.customers.source, site.customers.target))
     source, target = (trial.enter_context(closing(database)) for database in databases)
     # The first edit waits for the processes to start.
-    _, *latencies = (_time_edit(source, target, key) for key in site.customers.some_keys(trial.scaled(EDITS) + 2))
+    keys = site.customers.some_keys(trial.scaled(_EDITS) + 2)
+    _, *latencies = (_time_edit(source, target, key) for key in keys)
     percentiles = quantiles(latencies, n=100, method="inclusive")
     return {"median": percentiles[49], "99th percentile": percentiles[98]}
+
+
+def _site_with_triggers(trial):
+    return copy(trial.folder, new_customers(trial.folder, trial.scaled(ROWS_IN_TABLE)), capture="triggers").verified()
 
 
 def _time_edit(source, target, key):
     # Spread out, or each edit would meet the agent at the same point of its cycle.
     time.sleep(key % 50 / 1000)
     started = time.monotonic()
-    source.execute("UPDATE customers SET city = 'Moved' WHERE id = ?", [key])
-    while not target.execute("SELECT 1 FROM customers WHERE id = ? AND city = 'Moved'", [key]).fetchall():
+    edit = f"Moved at {started}", key
+    source.execute("UPDATE customers SET city = ? WHERE id = ?", edit)
+    while not target.execute("SELECT 1 FROM customers WHERE city = ? AND id = ?", edit).fetchall():
         if time.monotonic() - started > _LONGEST_EDIT_SECONDS:
             raise RuntimeError(f"the edit of row {key} did not arrive")
         time.sleep(0.001)
     return 1000 * (time.monotonic() - started)
 
 
-def growth(trial):
-    changed_rows(trial)
-    sites = [loaded_site(trial, rows) for rows in (1, trial.scaled(ROWS_IN_TABLE / 10), trial.scaled(ROWS_IN_TABLE))]
-    starting, small, large = (site.seconds[0] for site in sites)
-    return {
-        "most memory of the publisher": sites[-1].most_megabytes["source"],
-        "most memory of the receiver": sites[-1].most_megabytes["target"],
-        "time for ten times the rows, without the start": (large - starting) / (small - starting),
-    }
-
-
 ROWS = [
     Row(
         "first-load",
         "a million rows of five columns from SQLite to SQLite, sealed, with `run --once`",
-        [Figure("throughput", "rows/s", ratio=1)],
+        [Figure("throughput", "rows/s", ratio=1), *_MEMORY_FIGURES, *growth_figures({_TIME: "s", _MEMORY: "MB"})],
         first_load,
         {_DLT: dlt_first_load},
-        runs=3,
     ),
     Row(
         "changed-rows",
         "1,000 changed rows among that million, found without triggers; dlt reloads them all",
-        [cost("time", "s", ratio=5)],
+        [cost("time", "s", ratio=5), *_MEMORY_FIGURES],
         changed_rows,
         {_DLT: dlt_changed_rows},
-        runs=3,
     ),
     Row(
         "edit-latency",
-        "from an edit among that million to its arrival, with triggers, 1,000 times",
+        f"from an edit among that million to its arrival, with triggers, {_EDITS} times a run",
         [cost("median", "ms"), cost("99th percentile", "ms", bound=100)],
         edit_latency,
-        runs=1,
-    ),
-    Row(
-        "agent-growth",
-        "the agents at a million rows, and their first load against that of 100,000",
-        [
-            cost("most memory of the publisher", "MB", bound=200),
-            cost("most memory of the receiver", "MB", bound=200),
-            cost("time for ten times the rows, without the start", "x", bound=MOST_GROWTH),
-        ],
-        growth,
-        runs=1,
     ),
 ]

@@ -1,56 +1,60 @@
 """How long a person waits for a running agent's answers."""
 
 import json
-import subprocess
 import time
-import urllib.request
-from contextlib import ExitStack
-from statistics import median
+from functools import partial
+from urllib.request import Request, urlopen
 
 import psutil
 
-from benchmarks.agent_site import MOST_GROWTH, ROWS_IN_TABLE, cost, loaded_site
-from benchmarks.broker import ZSPA_NODE
+from benchmarks.agent_site import ROWS_IN_TABLE, agent_process, loaded_site
+from benchmarks.broker import ZSPA_NODE, memory_samples, zspa_node
+from benchmarks.growth import growth_figures, with_growth
 from benchmarks.row import Row
 
 _START_SECONDS = 120
-_QUESTIONS = ["status", "trace at the publisher", "trace at the receiver", "drift", "the receiver's page"]
+_MEMORY = "most memory of an agent"
 
 
 def answers(trial):
-    small, large = (_ask_all(trial, loaded_site(trial, trial.scaled(ROWS_IN_TABLE * part))) for part in (0.1, 1))
-    return large | {_growth(question): large[question] / small[question] for question in _QUESTIONS}
+    sites = (trial.kept(loaded_site, trial.scaled(rows)) for rows in (ROWS_IN_TABLE / 10, ROWS_IN_TABLE))
+    return with_growth(*(_ask_all(trial, site.file.parent) for site in sites))
 
 
-def _ask_all(trial, site):
-    def command(*words):
-        return subprocess.check_output([ZSPA_NODE, "-c", site.file, *words], stderr=subprocess.STDOUT, text=True)
+def _trace(agent, folder):
+    if "customers 1" not in (history := zspa_node(folder, "trace", agent, "Customer", "1")):
+        raise RuntimeError(history)
 
-    def trace(agent):
-        if "customers 1" not in (history := command("trace", agent, "Customer", "1")):
-            raise RuntimeError(history)
 
-    def drift():
-        command("drift", "target")
+def _page(agent, folder):
+    entrance = json.loads((folder / "state" / agent / "workbench.json").read_text())
+    headers = {"Authorization": f"Bearer {entrance['token']}"}
+    with urlopen(Request(f"{entrance['url'].rstrip('/')}/view", headers=headers)) as view:
+        json.load(view)
 
-    def page():
-        entrance = json.loads((site.file.parent / "state" / "target" / "workbench.json").read_text())
-        headers = {"Authorization": f"Bearer {entrance['token']}"}
-        with urllib.request.urlopen(
-            urllib.request.Request(f"{entrance['url'].rstrip('/')}/view", None, headers)
-        ) as view:
-            json.load(view)
 
-    with ExitStack() as running:
-        launcher = trial.start(ZSPA_NODE, "-c", site.file, "run")
-        running.callback(launcher.wait)
-        running.callback(launcher.terminate)
+_QUESTIONS = {
+    "status": lambda folder: zspa_node(folder, "status"),
+    "trace at the publisher": partial(_trace, "source"),
+    "trace at the receiver": partial(_trace, "target"),
+    "drift": lambda folder: zspa_node(folder, "drift", "target"),
+    "the publisher's page": partial(_page, "source"),
+    "the receiver's page": partial(_page, "target"),
+}
+
+
+def _ask_all(outer, folder):
+    with outer.apart() as trial:
+        launcher = trial.start(ZSPA_NODE, "-c", folder / "zspa.toml", "run")
         _wait_until_idle(launcher)
-        asks = [lambda: command("status"), lambda: trace("source"), lambda: trace("target"), drift, page]
-        return {
-            question: median(_seconds(ask) for _ in range(1 if ask is drift else 3))
-            for question, ask in zip(_QUESTIONS, asks, strict=True)
-        }
+        # The first look starts the web server.
+        _page("source", folder)
+        with (
+            memory_samples(agent_process(folder, "source")) as publisher,
+            memory_samples(agent_process(folder, "target")) as receiver,
+        ):
+            seconds = {question: _seconds(ask, folder) for question, ask in _QUESTIONS.items()}
+    return seconds | {_MEMORY: max(*publisher, *receiver)}
 
 
 def _wait_until_idle(launcher):
@@ -66,26 +70,17 @@ def _wait_until_idle(launcher):
     raise RuntimeError("the agents do not come to rest")
 
 
-def _seconds(ask):
+def _seconds(ask, folder):
     started = time.monotonic()
-    ask()
+    ask(folder)
     return time.monotonic() - started
-
-
-def _growth(question):
-    return f"{question}: time for ten times the records"
 
 
 ROWS = [
     Row(
         "agent-answers",
-        "`status`, `trace`, `drift` and a workbench at a million records, and against 100,000",
-        [
-            figure
-            for question in _QUESTIONS
-            for figure in (cost(question, "s"), cost(_growth(question), "x", bound=MOST_GROWTH))
-        ],
+        "`status`, `trace`, `drift` and the workbenches at a million records, and against 100,000",
+        growth_figures(dict.fromkeys(_QUESTIONS, "s") | {_MEMORY: "MB"}),
         answers,
-        runs=1,
     )
 ]

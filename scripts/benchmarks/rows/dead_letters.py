@@ -4,27 +4,25 @@ import time
 
 import zspa
 from benchmarks.broker import Broker, memory_samples
+from benchmarks.growth import growth_figures, with_growth
 from benchmarks.pipeline import TOPIC, Pipeline
-from benchmarks.row import Figure, Row
+from benchmarks.row import Row
 from benchmarks.rows.pipeline import publish
-from benchmarks.trial import Trial
 
 _STEPS = ["making", "listing", "replaying", "purging"]
-_GROWTH = "growth in time per letter, worst step"
+_MEMORY = "most memory of the broker"
 
 
 def dead_letters(trial):
-    (few, few_megabytes), (many, megabytes) = (_measure(trial, trial.scaled(count)) for count in (10_000, 100_000))
-    growth = max(few[step] / many[step] for step in _STEPS)
-    return {**many, _GROWTH: growth, "most memory": megabytes, "growth in memory": megabytes / few_megabytes}
+    return with_growth(*(_measure(trial, trial.scaled(count)) for count in (10_000, 100_000)))
 
 
-def _measure(parent, count):
-    with Trial(1, parent.folder) as trial:
+def _measure(outer, count):
+    with outer.apart() as trial:
         broker = Broker(trial)
         with memory_samples(broker.process) as memory:
-            [rates] = trial.together((_go_through, *broker.invite("billing"), count))
-    return rates, max(memory)
+            [seconds] = trial.together((_go_through, *broker.invite("billing"), count))
+    return seconds | {_MEMORY: max(memory)}
 
 
 async def _go_through(ready, folder, invitation, count):
@@ -37,30 +35,24 @@ async def _go_through(ready, folder, invitation, count):
     async def read():
         return sum([1 async for _ in domain.dead_letters(TOPIC, "billing")])
 
-    async def rate(step):
+    async def timed(step):
         started = time.monotonic()
         assert await step == count
-        return count / (time.monotonic() - started)
+        return time.monotonic() - started
 
     async with zspa.Node(folder) as node:
         domain = await node.join(invitation)
         await publish(domain, Pipeline(count))
-        rates = [await rate(make()), await rate(read()), await rate(domain.replay(TOPIC, "billing"))]
+        seconds = [await timed(make()), await timed(read()), await timed(domain.replay(TOPIC, "billing"))]
         await make()
-        return dict(zip(_STEPS, [*rates, await rate(domain.purge(TOPIC, "billing"))], strict=True))
+        return dict(zip(_STEPS, [*seconds, await timed(domain.purge(TOPIC, "billing"))], strict=True))
 
 
 ROWS = [
     Row(
         "dead-letters",
         "100,000 dead letters, and the growth from a tenth of that",
-        [
-            *(Figure(step, "msg/s") for step in _STEPS),
-            Figure(_GROWTH, "x", higher_is_better=False, bound=1.5),
-            Figure("most memory", "MB", higher_is_better=False),
-            Figure("growth in memory", "x", higher_is_better=False, bound=10),
-        ],
+        growth_figures(dict.fromkeys(_STEPS, "s") | {_MEMORY: "MB"}),
         dead_letters,
-        runs=3,
     )
 ]

@@ -5,17 +5,18 @@ import itertools
 import json
 import sys
 import time
+from contextlib import suppress
 from urllib.request import Request, urlopen
 
 import psutil
 
 from benchmarks.broker import ZSPA_NODE, resident_megabytes
-from benchmarks.row import Figure, Row
+from benchmarks.row import Figure, Row, cost
 from benchmarks.trial import free_port
 
 _TOKEN = "benchmark"
 _CONNECTIONS = 32
-_HEARTBEATS_EACH = 10
+_HEARTBEATS_EACH = 4
 _PAGE_SECONDS = 2
 _EMPTY_SERVER = """
 import sys
@@ -107,20 +108,20 @@ async def _watch(port, agents, page_seconds, done):
 
     while not done.is_set():
         await asyncio.to_thread(look)
-        await asyncio.sleep(_PAGE_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(done.wait(), _PAGE_SECONDS)
 
 
 ROWS = [
     Row(
         "hub",
-        "10,000 registered agents send ten heartbeats each over 32 connections, with the hub's page open",
+        "10,000 registered agents send four heartbeats each over 32 connections, with the hub's page open",
         [
             Figure("heartbeats", "req/s", ratio=0.5),
-            Figure("the page's data", "ms", higher_is_better=False, bound=250),
-            Figure("memory", "MB", higher_is_better=False),
+            cost("the page's data", "ms", bound=250),
+            cost("memory", "MB"),
         ],
         ours,
         {"an empty aiohttp handler": empty_handler},
-        runs=3,
     )
 ]

@@ -10,10 +10,9 @@ import zspa
 from benchmarks.broker import Broker
 from benchmarks.peers import redis_streams
 from benchmarks.pipeline import SUBJECT, TOPIC, Pipeline
-from benchmarks.row import Figure, Row
+from benchmarks.row import Figure, Row, cost
 from benchmarks.rows import pipeline
 from benchmarks.steady_load import SteadyLoad, age, stamped
-from benchmarks.trial import Trial
 
 _PUBLISHES = 5000
 _LOAD_SECONDS = 2
@@ -43,7 +42,7 @@ def one_publish_of_peer(publisher, trial):
 
 
 def at_half_load(flat_out, under_load, trial):
-    with Trial(1, trial.folder) as first:
+    with trial.apart() as first:
         rate = flat_out(Pipeline(trial.scaled(100_000)), first)
     return under_load(SteadyLoad.of(rate / 2, trial.scaled(1000 * _LOAD_SECONDS) / 1000), trial)
 
@@ -78,7 +77,7 @@ ROWS = [
     Row(
         "one-publish",
         "one 256-byte message at a time, until it is confirmed from disk",
-        [Figure("median", "µs", higher_is_better=False, ratio=0.5)],
+        [cost("median", "µs", ratio=0.5)],
         one_publish,
         {
             "Redis Streams": partial(one_publish_of_peer, redis_streams.publisher),
@@ -88,11 +87,7 @@ ROWS = [
     Row(
         "half-load",
         "from publishing to delivery, each at a steady half of its own best rate",
-        [
-            Figure("p99", "ms", higher_is_better=False),
-            Figure("median", "ms", higher_is_better=False),
-            Figure("load", "msg/s"),
-        ],
+        [cost("p99", "ms"), cost("median", "ms"), Figure("load", "msg/s")],
         partial(at_half_load, pipeline.ours, _under_load),
         {"Redis Streams, Lua batches": partial(at_half_load, redis_streams.pipeline_in_lua, redis_streams.under_load)},
     ),

@@ -9,7 +9,7 @@ from functools import partial
 
 import zspa
 from benchmarks.broker import Broker
-from benchmarks.peers import jetstream, redis_streams
+from benchmarks.peers import jetstream, rabbitmq, redis_streams
 from benchmarks.pipeline import SUBJECT, TOPIC, Pipeline
 from benchmarks.row import Figure, Row
 
@@ -65,6 +65,7 @@ def peers(job):
         "Redis Streams, bare connections": partial(redis_streams.pipeline_on_bare_connections, third),
         "Redis Streams, Lua batches": partial(redis_streams.pipeline_in_lua, job),
         "NATS JetStream": partial(jetstream.pipeline, third),
+        "RabbitMQ quorum queues": partial(rabbitmq.pipeline, replace(job, count=job.count // 10)),
     }
 
 

@@ -6,28 +6,30 @@ import time
 import psutil
 
 from benchmarks.broker import ZSPA_NODE, Broker, resident_megabytes
+from benchmarks.growth import growth_figures, with_growth
 from benchmarks.pipeline import TOPIC
-from benchmarks.row import Figure, Row
-from benchmarks.trial import Trial
+from benchmarks.row import Row
 
 _LINES = 300_000
 _LINE = '{"order": 1042, "customer": "Müller & Söhne", "items": ["tea", "jam"], "total": "17.50"}'
 _STEPS = ("publish", "tail", "tail --json")
-_TIME, _MEMORY = "time for ten times the lines, worst step", "memory for ten times the lines, worst step"
+_TIME, _MEMORY = "{}: time, without the start", "{}: most memory"
 
 
 def pipes(trial):
-    few, many = (_through_pipes(trial, lines) for lines in (trial.scaled(_LINES // 10), trial.scaled(_LINES)))
-    return {
-        **{step: trial.scaled(_LINES) / many[step][0] for step in _STEPS},
-        _TIME: max(many[step][0] / few[step][0] for step in _STEPS),
-        _MEMORY: max(many[step][1] / few[step][1] for step in _STEPS),
-    }
+    """One line shows how long starting takes."""
+    start, *jobs = (_through_pipes(trial, lines) for lines in (1, trial.scaled(_LINES / 10), trial.scaled(_LINES)))
+    return with_growth(*(_costs(job, start) for job in jobs))
+
+
+def _costs(job, start):
+    times = {_TIME.format(step): job[step][0] - start[step][0] for step in _STEPS}
+    return times | {_MEMORY.format(step): job[step][1] for step in _STEPS}
 
 
 def _through_pipes(outer, lines):
     """The seconds, with its start, and the most megabytes of each step."""
-    with Trial(1, outer.folder) as trial:
+    with outer.apart() as trial:
         Broker(trial)
         file = trial.folder / "lines"
         file.write_text(f"{_LINE}\n" * lines)
@@ -54,12 +56,7 @@ ROWS = [
     Row(
         "pipes",
         f"{_LINES:,} lines through `publish` and `tail`, and the growth from a tenth of that",
-        [
-            *(Figure(step, "lines/s") for step in _STEPS),
-            Figure(_TIME, "x", higher_is_better=False, bound=10),
-            Figure(_MEMORY, "x", higher_is_better=False, bound=2),
-        ],
+        growth_figures({name.format(step): unit for step in _STEPS for name, unit in [(_TIME, "s"), (_MEMORY, "MB")]}),
         pipes,
-        runs=3,
     )
 ]

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import time
 from contextlib import AsyncExitStack
 
@@ -10,18 +9,25 @@ import psutil
 
 import zspa
 from benchmarks.broker import Broker, memory_samples, resident_megabytes
+from benchmarks.crowd import shops
 from benchmarks.pipeline import SUBJECT, TOPIC, Pipeline
-from benchmarks.row import Figure, Row
+from benchmarks.row import Figure, Row, cost
 from benchmarks.rows.pipeline import consume, produce
 
-_DESCRIPTORS = 10_000
-_RESTARTS = 5
+_IDLE_SECONDS = 10
+_FILLING, _RUNNING, _RESTART = (
+    "most memory while it filled, once",
+    "most memory after a restart, while 500,000 more come",
+    "from `run` after a kill to the first delivery",
+)
 _STUCK = "stuck"
 
 
 def idle(trial):
     broker = Broker(trial)
-    return trial.together((_watch_idling, *broker.invite("billing"), broker.process.pid, trial.scaled(20)))[0]
+    return trial.together((_watch_idling, *broker.invite("billing"), broker.process.pid, trial.scaled(_IDLE_SECONDS)))[
+        0
+    ]
 
 
 async def _watch_idling(ready, folder, invitation, pid, seconds):
@@ -36,19 +42,26 @@ async def _watch_idling(ready, folder, invitation, pid, seconds):
 
 
 def backlog(trial):
-    broker, job = Broker(trial, max_size="20GB"), Pipeline(count=10_000_000).scaled(trial)
-    reader = broker.invite("billing")
-    asyncio.run(_first_delivery(*reader, wait=False))
+    broker, shop, billing, filling = trial.kept(_filled_broker)
+    started = time.monotonic()
+    broker.start()
+    restart = asyncio.run(_first_delivery(*billing)) - started
+    running = _publish_and_kill(trial, broker, shop, 500_000)
+    return {_FILLING: [filling.pop()] if filling else [], _RUNNING: running, _RESTART: restart}
+
+
+def _filled_broker(trial):
+    broker, shop, billing = _broker_with_members(trial)
+    asyncio.run(_first_delivery(*billing, wait=False))
+    return broker, shop, billing, [_publish_and_kill(trial, broker, shop, 10_000_000)]
+
+
+def _publish_and_kill(trial, broker, shop, count):
+    """Returns the broker's most megabytes."""
     with memory_samples(broker.process) as memory:
-        trial.together((produce, *broker.invite("shop"), job))
-    restarts = []
-    for _ in range(_RESTARTS):
-        broker.kill()
-        started = time.monotonic()
-        broker.start()
-        restarts.append(asyncio.run(_first_delivery(*reader)) - started)
-        memory.append(resident_megabytes(broker.process))
-    return {"most memory": max(memory), "from `run` after a kill to the first delivery": restarts}
+        trial.together((produce, *shop, Pipeline(count).scaled(trial)))
+    broker.kill()
+    return max(memory)
 
 
 async def _first_delivery(folder, invitation, wait=True):
@@ -66,22 +79,20 @@ def crowd(trial):
 
 
 async def _fan_out(ready, folder, invitation, members, messages=200):
-    # Each node has descriptors of its own.
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (_DESCRIPTORS, hard_limit))
-
     async def drain(subscription):
         for _ in range(messages):
             await (await anext(subscription)).complete()
         await subscription.flush()
 
-    async with AsyncExitStack() as stack:
-        office = await (await stack.enter_async_context(zspa.Node(folder))).join(invitation)
-        subscriptions = []
-        for name in (f"shop-{number}" for number in range(members)):
-            node = await stack.enter_async_context(zspa.Node(folder.with_name(name)))
-            shop = await node.join(await office.invite(name, zspa.Rights(subscribe=(TOPIC,))))
-            subscriptions += [await stack.enter_async_context(shop.subscribe(TOPIC, f"{name}.{n}")) for n in "ab"]
+    async with (
+        shops(folder, invitation, members, zspa.Rights(subscribe=(TOPIC,))) as (office, domains),
+        AsyncExitStack() as stack,
+    ):
+        subscriptions = [
+            await stack.enter_async_context(shop.subscribe(TOPIC, f"{shop.member}.{letter}"))
+            for shop in domains
+            for letter in "ab"
+        ]
         started = time.monotonic()
         async with office.publisher(TOPIC) as publisher:
             for _ in range(messages):
@@ -91,16 +102,32 @@ async def _fan_out(ready, folder, invitation, members, messages=200):
 
 
 def stuck(trial):
-    broker, job = Broker(trial, max_size="20GB"), Pipeline(count=200_000, keys=200_000)
-    shop, billing = broker.invite("shop"), broker.invite("billing")
-    free = job.rate(trial, (produce, *shop), (consume, *billing))
-    # The first million also fills what any traffic fills, such as the window of duplicate ids.
-    memory = []
-    for _ in range(2):
-        trial.together((_jam, *shop, trial.scaled(1_000_000)), (_pass_jam, *billing))
-        memory.append(resident_megabytes(broker.process))
-    jammed = job.rate(trial, (produce, *shop), (consume, *billing))
-    return {"rate of the other keys": 100 * jammed / free, "memory for the second million": memory[1] - memory[0]}
+    with trial.apart() as apart:
+        free = _keyed_rate(trial, *_broker_with_members(apart)[1:])
+    broker, shop, billing = trial.kept(_jammed_broker)
+    before = resident_megabytes(broker.process)
+    _add_to_jam(trial, shop, billing, 200_000)
+    more = resident_megabytes(broker.process) - before
+    return {"rate of the other keys": 100 * _keyed_rate(trial, shop, billing) / free, "memory for 200,000 more": more}
+
+
+def _broker_with_members(trial):
+    broker = Broker(trial, max_size="20GB")
+    return broker, broker.invite("shop"), broker.invite("billing")
+
+
+def _jammed_broker(trial):
+    broker, shop, billing = _broker_with_members(trial)
+    _add_to_jam(trial, shop, billing, 1_000_000)
+    return broker, shop, billing
+
+
+def _add_to_jam(trial, shop, billing, count):
+    trial.together((_jam, *shop, trial.scaled(count)), (_pass_jam, *billing))
+
+
+def _keyed_rate(trial, shop, billing):
+    return Pipeline(count=200_000, keys=200_000).rate(trial, (produce, *shop), (consume, *billing))
 
 
 async def _jam(ready, folder, invitation, count):
@@ -119,37 +146,29 @@ async def _pass_jam(ready, folder, invitation):
         await delivery.complete()
 
 
-def _cost(name, unit, bound=None):
-    return Figure(name, unit, higher_is_better=False, bound=bound)
-
-
 ROWS = [
     Row(
         "idle",
-        "a broker with one quiet consumer, for 20 s",
-        [_cost("memory", "MB", 50), _cost("processor", "%", 1)],
+        f"a broker with one quiet consumer, for {_IDLE_SECONDS} s",
+        [cost("memory", "MB", bound=50), cost("processor", "%", bound=1)],
         idle,
-        runs=3,
     ),
     Row(
         "backlog",
         "a broker with 10 million 256-byte messages waiting",
-        [_cost("most memory", "MB", 150), _cost("from `run` after a kill to the first delivery", "s", 2)],
+        [cost(_FILLING, "MB", bound=150), cost(_RUNNING, "MB", bound=150), cost(_RESTART, "s", bound=2)],
         backlog,
-        runs=1,
     ),
     Row(
         "crowd",
         "200 messages to 1,000 subscriptions over 500 connections",
-        [Figure("deliveries", "msg/s"), _cost("most memory", "MB")],
+        [Figure("deliveries", "msg/s"), cost("most memory", "MB")],
         crowd,
-        runs=3,
     ),
     Row(
         "stuck",
-        "two million messages wait behind one key, against the same broker before",
-        [Figure("rate of the other keys", "%", bound=80), _cost("memory for the second million", "MB", 5)],
+        "a million messages wait behind one key, and each run adds 200,000; against a broker with none",
+        [Figure("rate of the other keys", "%", bound=80), cost("memory for 200,000 more", "MB", bound=1)],
         stuck,
-        runs=1,
     ),
 ]

@@ -8,12 +8,12 @@ import time
 import psutil
 
 from benchmarks.broker import ZSPA_NODE, resident_megabytes
-from benchmarks.row import Figure, Row
+from benchmarks.row import Row, cost
 from zspa.cli.commands.demo.site import CONFIGURATION, DemoSite
 
 _CALLS = 10
 _SETTLING_SECONDS = 3
-_IDLE_SECONDS = 20
+_IDLE_SECONDS = 10
 
 
 def _milliseconds(trial, *command):
@@ -77,7 +77,7 @@ ROWS = [
     Row(
         "help",
         "`zspa-node --help`, beside a Python that only imports click",
-        [Figure("time", "ms", higher_is_better=False, ratio=1 / 3)],
+        [cost("time", "ms", ratio=1 / 3)],
         help_,
         {"import click": import_click},
     ),
@@ -85,12 +85,11 @@ ROWS = [
         "startup",
         "a launcher, a broker and two agents on SQLite: until ready, then idle, summed over the four processes",
         [
-            Figure("ready", "s", higher_is_better=False, bound=2),
-            Figure("idle share of one core", "%", higher_is_better=False, bound=2),
-            Figure("idle memory, resident", "MB", higher_is_better=False, bound=200),
-            Figure("idle memory, proportional", "MB", higher_is_better=False),
+            cost("ready", "s", bound=2),
+            cost("idle share of one core", "%", bound=2),
+            cost("idle memory, resident", "MB", bound=200),
+            cost("idle memory, proportional", "MB"),
         ],
         small_site,
-        runs=3,
     ),
 ]

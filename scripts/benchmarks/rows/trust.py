@@ -1,39 +1,37 @@
 """A head office that pairs with its shops, hears from each, revokes one, and is heard by the rest under a new key."""
 
 import asyncio
-import resource
 import time
 from contextlib import AsyncExitStack
 
+import psutil
+
 import zspa
-from benchmarks.broker import Broker
-from benchmarks.row import Figure, Row
-from benchmarks.trial import Trial
+from benchmarks.broker import Broker, memory_samples, resident_megabytes
+from benchmarks.growth import growth_figures, with_growth
+from benchmarks.row import Row
 from zspa.bus.names import BACKPLANE
 
 _PEERS = 100
 _MESSAGES = 100
 _TOPICS = ["sales", "prices"]
-_DESCRIPTORS = 10_240
-_OFFICE, _SHOP, _STORED = "head office's CPU", "one shop's CPU", "stored on the backplane"
-_COSTS = {_OFFICE: "s", _SHOP: "s", _STORED: "MB"}
+_TIME, _OFFICE, _SHOP, _STORED = "time", "head office's CPU", "one shop's CPU", "stored on the backplane"
+_OFFICE_MEMORY, _BROKER_MEMORY = "head office's memory", "most memory of the broker"
+_COSTS = {_TIME: "s", _OFFICE: "s", _SHOP: "s", _STORED: "MB", _OFFICE_MEMORY: "MB", _BROKER_MEMORY: "MB"}
 
 
 def peers(trial):
-    few, many = (_fleet(trial, max(2, trial.scaled(_PEERS) // 10) * times) for times in (1, 10))
-    return many | {_growth_of(cost): many[cost] / few[cost] for cost in _COSTS}
-
-
-def _growth_of(cost):
-    return f"{cost}, for ten times the peers"
+    return with_growth(*(_fleet(trial, max(2, trial.scaled(_PEERS) // 10) * times) for times in (1, 10)))
 
 
 def _fleet(outer, count):
-    with Trial(1, outer.folder) as trial:
-        office = Broker(trial).invite("office", manager=True)
+    with outer.apart() as trial:
+        broker = Broker(trial)
+        office = broker.invite("office", manager=True)
         shops = asyncio.run(_invite(*office, count))
-        costs, shops_seconds = trial.together((_office, *office, count), (_shops, shops))
-        return costs | {_SHOP: shops_seconds / count}
+        with memory_samples(broker.process) as memory:
+            costs, shops_seconds = trial.together((_office, *office, count), (_shops, shops))
+    return costs | {_SHOP: shops_seconds / count, _BROKER_MEMORY: max(memory)}
 
 
 async def _invite(folder, invitation, count):
@@ -57,15 +55,12 @@ async def _office(ready, folder, invitation, count):
             await office.revoke("shop-0")
             await _send(office, "prices", _MESSAGES)
             await _take(sales, count - 1)
-        costs = {"in all": time.monotonic() - started, _OFFICE: time.process_time() - cpu}
+        costs = {_TIME: time.monotonic() - started, _OFFICE: time.process_time() - cpu}
         [backplane] = [topic for topic in await office.plain.topics() if topic.name == BACKPLANE]
-        return costs | {_STORED: backplane.size_bytes / 1e6}
+        return costs | {_STORED: backplane.size_bytes / 1e6, _OFFICE_MEMORY: resident_megabytes(psutil.Process())}
 
 
 async def _shops(ready, shops):
-    # Each node has descriptors of its own.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-
     async def trade(shop, code):
         async with shop.subscribe("prices", shop.member) as prices:
             await shop.trust(code, _TOPICS, wait=60)
@@ -100,11 +95,7 @@ ROWS = [
     Row(
         "peers",
         f"{_PEERS} trusted peers pair, exchange messages and follow a revocation; and the growth from a tenth of them",
-        [
-            *(Figure(name, unit, higher_is_better=False) for name, unit in ({"in all": "s"} | _COSTS).items()),
-            *(Figure(_growth_of(cost), "x", higher_is_better=False, bound=12) for cost in _COSTS),
-        ],
+        growth_figures(_COSTS),
         peers,
-        runs=3,
     )
 ]

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 
 import zspa
 from benchmarks.broker import Broker
+from benchmarks.crowd import shops
 from benchmarks.peers import jetstream, rabbitmq, redis_streams
 from benchmarks.pipeline import TOPIC, Pipeline
 from benchmarks.row import Figure, Row
@@ -25,15 +25,10 @@ def from_many_members(job, trial):
 
 
 async def _produce_as_members(ready, folder, invitation, job):
-    async with AsyncExitStack() as stack:
-        office = await (await stack.enter_async_context(zspa.Node(folder))).join(invitation)
-        shops = []
-        for name in (f"shop-{number}" for number in range(job.publishers)):
-            node = await stack.enter_async_context(zspa.Node(folder.with_name(name)))
-            shops.append(await node.join(await office.invite(name, zspa.Rights(publish=(TOPIC,)))))
+    async with shops(folder, invitation, job.publishers, zspa.Rights(publish=(TOPIC,))) as (_, members):
         ready()
         started = time.monotonic()
-        await asyncio.gather(*(pipeline.publish(shop, job) for shop in shops))
+        await asyncio.gather(*(pipeline.publish(shop, job) for shop in members))
     return started
 
 
