@@ -14,7 +14,7 @@ import pytest
 from tests.installed import missing
 from zspa.backup import taking
 from zspa.backup.manifest import Manifest
-from zspa.cli.reaching.presence import LockFile
+from zspa.cli.reaching.presence import LockFile, Presence, Standing
 from zspa.errors import Damaged
 from zspa.identity.folder import FolderLock, load_identity
 from zspa.identity.secrets import FileSecrets
@@ -183,6 +183,14 @@ def test_existing_state_is_moved_aside_only_when_asked_and_a_file_never(old, bac
     assert old.query("state/till/sales.db", "SELECT count(*) FROM sales") == [(1,)]
     assert (former / "till/sales.db").read_bytes() == before["state/till/sales.db"]
     assert old.file.read_text() == "[broker.plant]"
+
+
+def test_a_refused_restore_leaves_the_mark_of_a_killed_run(old, backup):
+    presence = Presence(old.folder / "state/plant")
+    with presence.launching() as killed:
+        killed.sign(Standing(is_meant_to_run=True))
+    assert "--replace" in old.node("restore", str(backup), status=1).stderr
+    assert presence.abandoned
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")

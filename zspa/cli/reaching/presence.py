@@ -136,7 +136,7 @@ class Presence:
         return self.launcher is None and self.standing.is_meant_to_run
 
     async def claim(self, launching: Role) -> None:
-        """Become the actor's launcher."""
+        """Become the actor's launcher. What the last one said of it stands until this one says otherwise."""
         # Whoever merely looks holds the lock too, but shared and for an instant.
         while not launching.take(shared=False):
             if (other := self.launcher) is not None:
@@ -145,7 +145,7 @@ class Presence:
                     f"{other}; stop that one, or set another `state`"
                 )
             await asyncio.sleep(POLL_SECONDS)
-        launching.sign()
+        launching.sign(launching.standing())
 
     async def vacated(self) -> None:
         """Wait for a command that hosts the actor to notice the launcher's claim, and leave."""
