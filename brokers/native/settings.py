@@ -1,5 +1,6 @@
 """The table `[broker.NAME]`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, ByteSize, Field
@@ -41,6 +42,15 @@ class BrokerSettings(KindSettings):
         from brokers.native.workbench import BrokerWorkbench
 
         return BrokerWorkbench
+
+    @classmethod
+    def carry_over(cls, former: Path, restored: Path) -> list[str]:
+        from brokers.native.server.restoring import carry_revocations
+
+        names = carry_revocations(former / "store.sqlite", restored / "store.sqlite")
+        kept = [f"What {restored.name} had revoked from {', '.join(names)} since then stays revoked."] if names else []
+        others = "whoever else" if names else "whoever"
+        return [*kept, f"Look through `zspa-node members list` first: {others} was revoked since then is back."]
 
     def listens(self) -> dict[str, str]:
         return {"listen": self.listen} if self.listen else {}

@@ -112,6 +112,14 @@ class KindSettings(Settings):
         return iter(())
 
     @classmethod
+    def carry_over(cls, former: Path, restored: Path) -> list[str]:
+        """Bring into a restored folder what must outlast the one that it replaces, which may be empty or damaged.
+
+        Returns what to tell the person who restores.
+        """
+        return []
+
+    @classmethod
     def workbench(cls) -> "type[Workbench]":
         """What describes the page of each actor of this kind."""
         from zspa.kinds.workbench import Workbench

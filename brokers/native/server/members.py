@@ -38,6 +38,9 @@ class Member(msgspec.Struct):
             return True
         return any(matches(pattern, topic) for pattern in getattr(self.rights, right))
 
+    def rights_without(self, taken: Rights) -> Rights:
+        return Rights(*(tuple(sorted({*getattr(self.rights, right)} - {*getattr(taken, right)})) for right in RIGHTS))
+
     def require(self, right: Right, topic: str) -> None:
         if not self.may(right, topic):
             raise Forbidden(
@@ -52,6 +55,19 @@ class Member(msgspec.Struct):
     def require_administrator(self) -> None:
         if "*" not in self.rights.manage:
             raise Forbidden(f"{self.name} may not manage members; that needs the right to manage '*'")
+
+
+class Revocation(msgspec.Struct, frozen=True):
+    """Stored so that it outlasts the restore of an earlier backup."""
+
+    key: str
+    rights: Rights | None
+    """None stands for the membership."""
+    made: float
+
+    def keep(self, store: Store) -> None:
+        last = store.value("SELECT max(id) FROM records WHERE kind = 'revocation'")
+        store.save("revocation", (last or 0) + 1, self)
 
 
 def operator(key: str) -> Member:
@@ -124,8 +140,7 @@ class Members:
 
     def restrict(self, name: str, rights: Rights) -> Member:
         member = self._invited(name)
-        left = {right: tuple(set(getattr(member.rights, right)) - set(getattr(rights, right))) for right in RIGHTS}
-        restricted = msgspec.structs.replace(member, rights=_joined(Rights(), Rights(**left)))
+        restricted = msgspec.structs.replace(member, rights=member.rights_without(rights))
         for right in RIGHTS:
             for pattern in getattr(rights, right):
                 if pattern not in getattr(member.rights, right) or restricted.may(right, pattern):
@@ -133,12 +148,15 @@ class Members:
                     raise Invalid(f"{name} may {right} on {has}; revoke all of those that cover {pattern}")
         member.rights = restricted.rights
         self._keep(member)
+        Revocation(member.key, rights, self._clock.now).keep(self._store)
         return member
 
     def remove(self, name: str) -> Member:
         member = self._invited(name)
         del self._by_name[name], self._by_key[member.key]
         self._store.forget("member", member.id)
+        if member.invited_until is None:
+            Revocation(member.key, None, self._clock.now).keep(self._store)
         return member
 
     def _invited(self, name: str) -> Member:

@@ -18,6 +18,7 @@ from zspa.errors import InUse, Invalid
 from zspa.identity.files import write_private
 from zspa.identity.folder import FolderLock
 from zspa.kinds.mistakes import suggest
+from zspa.kinds.registry import settings_class
 from zspa.kinds.toml import read_toml
 
 
@@ -45,6 +46,8 @@ def restore(file: Path, folder: Path, actors: tuple[str, ...], replace: bool, as
         if not replace and (taken := [name for name in folders if lasting_files(state / name)]):
             raise InUse(f"{state} already has the state of {', '.join(taken)}; add --replace to move that aside")
         with drafted(manifest, folder, state, folders) as ready:
+            kinds = {name: settings_class(kind) for name, kind in configuration.kinds.items() if name in folders}
+            advice = [line for name, kind in kinds.items() for line in kind.carry_over(state / name, ready / name)]
             if not has_file:
                 write_private(configuration.file, saved_file.read_bytes())
             former = move_in(ready, state, folders)
@@ -59,8 +62,8 @@ def restore(file: Path, folder: Path, actors: tuple[str, ...], replace: bool, as
     if strangers := [name for name in folders if name in manifest.identities and name not in configuration.kinds]:
         say(f"The file has no actor named {' or '.join(strangers)}, so that state is not used.")
     say("Make sure that these actors run nowhere else. Then run them, and `zspa-node status` names what needs you.")
-    if not set(folders).isdisjoint(configuration.domains):
-        say("Look through `zspa-node members list` first: whoever was revoked since then is a member again.")
+    for line in dict.fromkeys(advice):
+        say(line)
 
 
 def _chosen(manifest: Manifest, actors: tuple[str, ...]) -> list[str]:
