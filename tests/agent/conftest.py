@@ -1,5 +1,6 @@
 import pytest
 
+from tests.agent.places import kind, place  # noqa: F401 - fixtures
 from tests.agent.world import World
 
 

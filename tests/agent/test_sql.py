@@ -1,10 +1,9 @@
 """What is particular to SQL solutions, on each database."""
 
-import random
 import secrets
 import socket
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import date
 from uuid import UUID
 
@@ -12,45 +11,10 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
-from tests.agent.world import DOMAIN, PEOPLE, Crash, insert, people, publishes, receives, tidying
-from zspa.agent.connectors import searches
+from tests.agent.world import DOMAIN, PEOPLE, insert, people, publishes, receives
 from zspa.agent.connectors.base import Solution
 from zspa.agent.connectors.session import Session
 from zspa.errors import ConfigError, Unreachable
-
-SERIAL = {
-    "sqlite": "INTEGER PRIMARY KEY",
-    "postgresql": "SERIAL PRIMARY KEY",
-    "mariadb": "INT AUTO_INCREMENT PRIMARY KEY",
-}
-
-
-class Place:
-    """An agent on a new database of one kind. SQL is written with double quotes, and {serial} for a generated key."""
-
-    def __init__(self, request, world, kind, name, schema, toml):
-        self.kind, self.server = kind, None if kind == "sqlite" else request.getfixturevalue(kind)
-        self.url = self.server.new_database() if self.server else f"sqlite:///{name}.db"
-        self.member = world.add(name, "", f'solution = "{self.url}"\n{toml}')
-        self.run(*schema)
-
-    def run(self, *statements):
-        statements = [statement.replace("{serial}", SERIAL[self.kind]) for statement in statements]
-        if self.server:
-            return self.server.run(self.url, *["SET sql_mode = 'ANSI_QUOTES'"] * (self.kind == "mariadb"), *statements)
-        if statements[-1].startswith("SELECT"):
-            return self.member.query(statements[-1])
-        return self.member.edit(";".join(statements))
-
-
-@pytest.fixture
-def place(request, world):
-    return lambda *arguments: Place(request, world, *arguments)
-
-
-@pytest.fixture(params=SERIAL)
-def kind(request):
-    return request.param
 
 
 def server_people():
@@ -240,34 +204,6 @@ def test_a_missing_sqlite_file_is_an_error_and_stays_missing(world):
     with pytest.raises(ConfigError, match="solution: there is no SQLite file"):
         crm.look()
     assert not crm.database.exists()
-
-
-@pytest.mark.parametrize("declared", ["email TEXT", "email TEXT COLLATE NOCASE"])
-def test_matching_without_an_index_follows_every_write_to_the_table(world, monkeypatch, declared):
-    monkeypatch.setattr(searches, "COPY_AFTER_VALUES", 0)
-    schema = PEOPLE.replace("email TEXT", declared) + tidying("email = lower(email)")
-    member = world.add("erp", schema + insert("a", "b"), receives("people", 'match = ["email"]'))
-    context = member.engine.open()
-    connector, selection, chance = context.connector, context.tables[0].selection, random.Random(3)
-    for _ in range(150):
-        email, key = chance.choice("abcdABCD"), chance.randrange(1, 12)
-        if chance.random() < 0.2:
-            member.edit(f"REPLACE INTO people (id, email) VALUES ({key}, '{email}')")
-        with suppress(Crash), connector.transaction():
-            connector.find(selection, ("email",), [(email,)])
-            match chance.randrange(3):
-                case 0:
-                    connector.add_rows(selection, [{"email": email}], ["token"])
-                case 1:
-                    connector.update_rows(selection, [((key,), {"email": email})])
-                case 2:
-                    connector.delete_rows(selection, [(key,)])
-            if chance.random() < 0.3:
-                raise Crash
-        found = connector.find(selection, ("email",), [("a",), ("B",), ("c",)])
-        expected = member.query("SELECT id FROM people WHERE email IN ('a', 'B', 'c') ORDER BY 1")
-        assert sorted((row["id"],) for row in found) == expected
-    assert not member.query("SELECT name FROM sqlite_master WHERE name LIKE 'zspa%'")
 
 
 def test_a_batch_is_larger_where_it_scans_the_table(place, kind):

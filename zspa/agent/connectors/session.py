@@ -1,6 +1,6 @@
 """One connection to a SQL database, made again after any trouble."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -29,9 +29,12 @@ class Session:
             ) from None
         self.generation = 0
         """Counts connections."""
+        self.is_writing = False
+        """Whether the open transaction is one for writing."""
         self._connection: Any = None
         self._driver_error = self.engine.dialect.loaded_dbapi.Error
         self._depth = 0
+        self._undoings: list[Callable[[], None]] = []
 
     def connect(self) -> Any:
         connection = self.engine.raw_connection()
@@ -62,6 +65,7 @@ class Session:
                 yield cursor
             return
         self._depth += 1
+        self.is_writing = writing
         try:
             with self.explained(), self._closing(self._connected().cursor()) as cursor:
                 for statement in self.database.begin_writing if writing else self.database.begin_reading:
@@ -71,11 +75,18 @@ class Session:
         except BaseException as error:
             with suppress(self._driver_error, AttributeError):
                 self._connection.rollback()
+            for undo in self._undoings:
+                undo()
             if isinstance(error, Unreachable):
                 self.close()
             raise
         finally:
             self._depth -= 1
+            self._undoings.clear()
+
+    def on_rollback(self, undo: Callable[[], None]) -> None:
+        """It is called if the open transaction does not commit."""
+        self._undoings.append(undo)
 
     def query(self, sql: str, parameters: Key = ()) -> list[Any]:
         with self.transaction() as cursor:

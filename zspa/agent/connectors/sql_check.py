@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Connector, Rejected
+from zspa.agent.connectors.catalogue import Catalogue
 from zspa.agent.connectors.check import SOLUTION, Examiner, Use
 from zspa.agent.connectors.databases import Database, MariaDB, PostgreSQL, SQLite
 from zspa.agent.connectors.session import Session
@@ -51,18 +52,17 @@ class SqlExaminer(Examiner):
         (r"malformed", "damaged", "restore the database from a backup"),
     )
 
-    def __init__(self, connector: Connector, session: Session, place: Callable[[str], tuple[str | None, str]]) -> None:
-        """`place` gives the schema and the name of a table."""
+    def __init__(self, connector: Connector, session: Session, tables: Catalogue) -> None:
         super().__init__(connector)
-        self._session, self._database, self._place = session, session.database, place
+        self._session, self._database, self._tables = session, session.database, tables
         self._names = session.engine.dialect.identifier_preparer
         self._tries_writing = type(self._database) is not Database
 
     def examine(self, use: Use) -> Iterator[Finding]:
-        schema, name = self._place(use.read.table)
-        table = ".".join(self._quoted(part) for part in (schema, name) if part)
+        found = self._tables[use.read.table]
+        table = ".".join(self._quoted(part) for part in (found.schema, found.name) if part)
         with self._connected():
-            yield from self._statements(use, Statements(self._session, schema, name), table)
+            yield from self._statements(use, found.statements, table)
             if isinstance(self._database, PostgreSQL):
                 yield from self._postgresql(use, table)
         if isinstance(self._database, SQLite) and (use.actions or use.triggers):
@@ -72,7 +72,7 @@ class SqlExaminer(Examiner):
         if not isinstance(self._database, MariaDB):
             return False
         with self._connected(), suppress(Unreachable):
-            return self._is_denied(Statements(self._session, *self._place(table)).select((column,), limit=0), 0)
+            return self._is_denied(self._tables[table].statements.select((column,), limit=0), 0)
         return False
 
     def passed(self, use: Use) -> str:

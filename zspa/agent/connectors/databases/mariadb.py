@@ -33,7 +33,7 @@ class MariaDB(Database):
     def reflect(self, connection: sa.Connection, schema: str | None, table: str) -> list[Any]:
         from sqlalchemy.dialects.mysql.base import ischema_names
 
-        sql = f"SELECT column_name, data_type, is_nullable, column_default, extra FROM {_about('columns')}"
+        sql = f"SELECT column_name, data_type, is_nullable, column_default, extra FROM {about('columns')}"
         return [
             {
                 "name": name,
@@ -49,16 +49,16 @@ class MariaDB(Database):
         ]
 
     def key(self, connection: sa.Connection, schema: str | None, table: str) -> tuple[str, ...]:
-        sql = f"SELECT column_name FROM {_about('statistics')} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
+        sql = f"SELECT column_name FROM {about('statistics')} AND index_name = 'PRIMARY' ORDER BY seq_in_index"
         return tuple(connection.exec_driver_sql(sql, (schema, table)).scalars())
 
     def indexed(self, connection: sa.Connection, schema: str | None, table: str) -> list[str]:
-        sql = f"SELECT column_name FROM {_about('statistics')} AND seq_in_index = 1"
+        sql = f"SELECT column_name FROM {about('statistics')} AND seq_in_index = 1"
         return list(connection.exec_driver_sql(sql, (schema, table)).scalars())
 
     def references(self, connection: sa.Connection, schema: str | None, table: str) -> dict[str, str]:
         sql = (
-            f"SELECT min(column_name), min(referenced_table_name) FROM {_about('key_column_usage')} "
+            f"SELECT min(column_name), min(referenced_table_name) FROM {about('key_column_usage')} "
             "AND referenced_table_name IS NOT NULL GROUP BY constraint_name HAVING count(*) = 1"
         )
         return dict(connection.exec_driver_sql(sql, (schema, table)).all())
@@ -91,7 +91,7 @@ def _greeted_in_time(dialect: Any, record: object, arguments: list[Any], keyword
     return connection
 
 
-def _about(view: str) -> str:
+def about(view: str) -> str:
     """The rows of a view of MariaDB's catalogue that are about one table. Takes its schema, or null, and name."""
     return f"information_schema.{view} WHERE table_schema = coalesce(%s, database()) AND table_name = %s"
 

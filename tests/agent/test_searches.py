@@ -1,0 +1,195 @@
+"""Searches by columns that have no index: they miss no row, and a load does not scan once for each batch."""
+
+import random
+import secrets
+from contextlib import suppress
+
+import pytest
+
+from tests.agent.world import Crash, tidying
+from zspa import Rejected, Unreachable
+from zspa.agent.connectors.base import Solution, open_connector
+from zspa.agent.connectors.search_copies import PostgreSQLCopies, SearchCopies, base
+from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.statements import Statements
+from zspa.agent.connectors.tables import Children, Selection
+
+PEOPLE = Selection("people", ("id",), ("id", "email"))
+NOTES = Selection("notes", ("id",), ("id", "words"))
+FAMILIES = Selection("people", ("id",), ("id", "email"), (Children("notes", "notes", ("person",), ("words",)),))
+SCHEMA = [
+    "CREATE TABLE people (id {serial}, email TEXT CHECK (email <> 'bad'))",
+    "CREATE TABLE notes (id {serial}, person INT, words TEXT)",
+]
+ADD_PERSON = "INSERT INTO people (email) VALUES (NEW.words)"
+NOTES_ADD_PEOPLE = {
+    "sqlite": [f"CREATE TRIGGER adds AFTER INSERT ON notes BEGIN {ADD_PERSON}; END"],
+    "mariadb": [f"CREATE TRIGGER adds AFTER INSERT ON notes FOR EACH ROW {ADD_PERSON}"],
+    "postgresql": [
+        f"CREATE FUNCTION adds() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {ADD_PERSON}; RETURN NULL; END $$",
+        "CREATE TRIGGER adds AFTER INSERT ON notes FOR EACH ROW EXECUTE FUNCTION adds()",
+    ],
+}
+
+
+@pytest.fixture
+def connect(world, monkeypatch):
+    """Its connectors copy after one scan, however little they look for."""
+    monkeypatch.setattr(base, "LOAD_FROM_VALUES", 1)
+    for copies in SearchCopies, PostgreSQLCopies:
+        monkeypatch.setattr(copies, "scans_per_copy", 1)
+    connectors = []
+
+    def connect(url):
+        connectors.append(open_connector(Solution(url, world.folder)))
+        return connectors[-1]
+
+    yield connect
+    for connector in connectors:
+        connector.close()
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """A statement for each time that a whole table is searched, or read into a copy."""
+    found, select_among, query = [], Statements.select_among, Session.query
+
+    def selecting(self, columns, by, count, order, scanning):
+        found.extend([by] * scanning)
+        return select_among(self, columns, by, count, order, scanning)
+
+    def querying(self, sql, *rest):
+        found.extend([sql] * (sql.startswith("CREATE TEMP") and "TABLE" in sql and "SELECT" in sql))
+        return query(self, sql, *rest)
+
+    monkeypatch.setattr(Statements, "select_among", selecting)
+    monkeypatch.setattr(Session, "query", querying)
+    return found
+
+
+def emails(connector, *wanted):
+    with connector.transaction():
+        return sorted(row["email"] for row in connector.find(PEOPLE, ("email",), [(one,) for one in wanted]))
+
+
+def load(connector, batches):
+    for batch in range(batches):
+        with suppress(Rejected), connector.transaction():
+            assert emails(connector, "first", f"p{batch}") == ["first"] * (batch > 0)
+            connector.add_rows(PEOPLE, [{"email": f"p{batch}" if batch else "first"}], [""])
+            connector.add_rows(NOTES, [{"words": "of another table"}], [""])
+            if batch % 7 == 6:
+                connector.add_rows(PEOPLE, [{"email": "bad"}], [""])
+
+
+def test_a_load_that_nobody_disturbs_scans_only_at_first(place, kind, connect, scans):
+    load(connect(place(kind, "erp", SCHEMA, "").url), 40)
+    # One scan and one copy. PostgreSQL's own upkeep may disturb it now and then.
+    assert 2 <= len(scans) <= (6 if kind == "postgresql" else 2)
+
+
+def test_a_search_follows_every_write_of_ours_of_others_and_of_triggers(place, kind, connect, scans):
+    erp, chance = place(kind, "erp", SCHEMA + NOTES_ADD_PEOPLE[kind], ""), random.Random(3)
+    connector = connect(erp.url)
+    for _ in range(100):
+        email, key = chance.choice("abcdABCD"), chance.randrange(1, 20)
+        if chance.random() < 0.15:
+            theirs = f"INSERT INTO people (email) VALUES ('{email}')", f"UPDATE people SET email = 'a' WHERE id = {key}"
+            erp.run(chance.choice(theirs))
+        with suppress(Crash), connector.transaction():
+            emails(connector, email)
+            match chance.randrange(7):
+                case 0 | 1:
+                    connector.add_rows(PEOPLE, [{"email": email}], [""])
+                case 2 | 3:
+                    connector.update_rows(PEOPLE, [((key,), {"email": email})])
+                case 4 | 5:
+                    connector.delete_rows(PEOPLE, [(key,)])
+                case 6:
+                    connector.add_rows(NOTES, [{"words": email}], [""])
+            if chance.random() < 0.2:
+                raise Crash
+        found = emails(connector, "a", "B", "c")
+        assert found == sorted(one for (one,) in erp.run("SELECT email FROM people WHERE email IN ('a', 'B', 'c')"))
+    assert len(scans) < 150 and connector.tables() == ["notes", "people"]
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_row_that_was_written_before_the_copy_and_committed_after_is_found(place, kind, connect):
+    erp = place(kind, "erp", SCHEMA, "")
+    connector, other = connect(erp.url), connect(erp.url)
+    with other.transaction():
+        other.add_rows(PEOPLE, [{"email": "late"}], [""])
+        for _ in range(3):
+            assert connector.find(PEOPLE, ("email",), [("late",)]) == []
+    assert emails(connector, "late") == ["late"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "triggers", "stored"),
+    [("TEXT COLLATE NOCASE", "", "ANN"), ("TEXT", tidying("email = lower(email)"), "ann")],
+)
+def test_a_search_compares_and_sees_values_as_sqlite_has_them(place, connect, declared, triggers, stored):
+    schema = [f"CREATE TABLE people (id {{serial}}, email {declared})", triggers]
+    connector = connect(place("sqlite", "erp", schema, "").url)
+    assert [emails(connector, "ann") for _ in range(3)] == [[]] * 3
+    connector.add_rows(PEOPLE, [{"email": "ANN"}], [""])
+    assert emails(connector, "ann") == [stored]
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_user_who_may_make_no_temporary_table_scans_instead(place, kind, connect, scans):
+    erp, user = place(kind, "erp", SCHEMA, ""), f"user_{secrets.token_hex(4)}"
+    if kind == "postgresql":
+        revoke = f"REVOKE TEMPORARY ON DATABASE {erp.url.rpartition('/')[2]} FROM PUBLIC"
+        erp.run(
+            f"CREATE ROLE {user} LOGIN", revoke, f"GRANT ALL ON people, notes, people_id_seq, notes_id_seq TO {user}"
+        )
+    else:
+        erp.run(f"CREATE USER {user}@localhost", f"GRANT SELECT, INSERT ON * TO {user}@localhost")
+    load(connect(f"{erp.url.partition(':')[0]}://{user}@{erp.url.partition('@')[2]}"), 5)
+    assert scans == [("email",)] * 5
+
+
+def test_a_value_that_is_too_long_for_an_index_is_not_refused(place, connect):
+    connector, long = connect(place("postgresql", "erp", SCHEMA, "").url), secrets.token_hex(4000)
+    load(connector, 3)
+    with suppress(Unreachable):
+        connector.add_rows(PEOPLE, [{"email": long}], [""])
+    if not emails(connector, long):
+        connector.add_rows(PEOPLE, [{"email": long}], [""])
+    assert [emails(connector, long) for _ in range(3)] == [[long]] * 3
+
+
+def families(connector, count):
+    rows = [{"email": f"p{n}", "notes": [{"words": f"{n} {word}"} for word in "ba"[: n % 3]]} for n in range(count)]
+    with connector.transaction():
+        keys = connector.add_rows(FAMILIES, rows, [""] * count)
+    return [{"id": key} | row for (key,), row in zip(keys, rows, strict=True)]
+
+
+def test_a_listing_does_not_scan_the_children_for_each_page(place, kind, connect, scans, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.sql_listing.PAGE_ROWS", 5)
+    connector = connect(place(kind, "erp", SCHEMA, "").url)
+    added = families(connector, 100)
+    assert [row for page in connector.pages(FAMILIES) for row in page] == added
+    assert len(scans) <= 2
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_record_that_is_added_during_a_listing_never_lacks_its_children(place, kind, connect, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.sql_listing.PAGE_ROWS", 5)
+    url = place(kind, "erp", SCHEMA, "").url
+    connector, other = connect(url), connect(url)
+    added, listing = families(connector, 12), connector.pages(FAMILIES)
+    listed = next(listing)
+    added += families(other, 3)
+    listed += [row for page in listing for row in page]
+    assert len(listed) >= 12 and listed == added[: len(listed)]
+
+
+def test_deleting_records_scans_their_children_once(place, kind, connect, scans):
+    erp = place(kind, "erp", SCHEMA, "")
+    connector = connect(erp.url)
+    connector.delete_rows(FAMILIES, [(row["id"],) for row in families(connector, 30)[:-1]])
+    assert (scans, erp.run("SELECT words FROM notes ORDER BY id")) == ([("person",)], [("29 b",), ("29 a",)])

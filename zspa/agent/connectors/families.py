@@ -1,0 +1,91 @@
+"""The rows of other SQL tables that belong to a record, and travel with it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from zspa.agent.connectors.catalogue import Catalogue, SqlTable
+from zspa.agent.connectors.spool import Spool
+from zspa.agent.connectors.sql_rows import SqlRows
+from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
+from zspa.agent.values import key_text, same
+
+
+class Families:
+    def __init__(self, tables: Catalogue, rows: SqlRows) -> None:
+        self._tables, self._rows = tables, rows
+
+    def attach(self, selection: Selection, records: list[Row], spools: Mapping[str, Spool] = {}) -> list[Row]:
+        """Children that have been read already are in `spools`, under their name."""
+        for children in selection.children:
+            keys = selection.keys_of(records)
+            parents, spool = list(map(key_text, keys)), spools.get(children.name)
+            families = _grouped(spool.find(parents) if spool else self._find(children, children.columns, keys))
+            for record, parent in zip(records, parents, strict=True):
+                record[children.name] = families.get(parent, [])
+        return records
+
+    def write(self, selection: Selection, parents: Sequence[tuple[Key, Row]], *, new: bool) -> None:
+        for children in selection.children:
+            given = [(key, row[children.name]) for key, row in parents if children.name in row]
+            if not new:
+                given = self._make_room(children, given)
+            rows = [child | dict(zip(children.on, key, strict=True)) for key, family in given for child in family]
+            self._rows.insert(self._tables[children.table], (), rows)
+
+    def delete(self, selection: Selection, parents: Sequence[Key]) -> None:
+        for children in selection.children:
+            table = self._tables[children.table]
+            if table.needs_scan(children.on) and (key := table.described.key):
+                # One scan for all parents, instead of one for each.
+                rows = self._rows.find(table, key, children.on, parents)
+                self._rows.delete(table, key, [tuple(row.values()) for row in rows])
+            else:
+                self._rows.delete(table, children.on, parents)
+
+    def _find(self, children: Children, columns: Columns, parents: Sequence[Key]) -> Iterator[tuple[str, Row]]:
+        table = self._tables[children.table]
+        read, order = columns_and_order(table, children, columns)
+        return with_parents(children, columns, self._rows.find(table, read, children.on, parents, order))
+
+    def _make_room(self, children: Children, given: list[tuple[Key, list[Row]]]) -> list[tuple[Key, list[Row]]]:
+        """Delete the children that changed or went, and return those to add. The others keep their rows."""
+        table, parents = self._tables[children.table], [parent for parent, _ in given]
+        if not (key := table.described.key):
+            self._rows.delete(table, children.on, parents)
+            return given
+        written = tuple(dict.fromkeys(column for _, family in given for child in family for column in child))
+        families = _grouped(self._find(children, tuple(dict.fromkeys(key + written)), parents))
+        gone, missing = [], []
+        for parent, family in given:
+            present, wanted = families.get(key_text(parent), []), list(family)
+            for row in present:
+                twin = next((child for child in wanted if all(same(row[c], child[c]) for c in child)), None)
+                if twin is None:
+                    gone.append(tuple(row[column] for column in key))
+                else:
+                    wanted.remove(twin)
+            missing.append((parent, wanted))
+        self._rows.delete(table, key, gone)
+        return missing
+
+
+def columns_and_order(table: SqlTable, children: Children, columns: Columns) -> tuple[Columns, Columns]:
+    """What to select for `with_parents`."""
+    return tuple(dict.fromkeys(children.on + columns)), table.described.key or children.columns
+
+
+def with_parents(children: Children, columns: Columns, rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
+    """Each child, after the text of its parent's key."""
+    for row in rows:
+        yield key_text(tuple([row[column] for column in children.on])), {column: row[column] for column in columns}
+
+
+def _grouped(children: Iterable[tuple[str, Row]]) -> dict[str, list[Row]]:
+    families: dict[str, list[Row]] = {}
+    for parent, child in children:
+        families.setdefault(parent, []).append(child)
+    return families
+
+
+def without_children(selection: Selection, rows: Sequence[Row]) -> Sequence[Row]:
+    names = {children.name for children in selection.children}
+    return [{column: value for column, value in row.items() if column not in names} for row in rows] if names else rows

@@ -1,0 +1,60 @@
+"""Copies in MariaDB. They hold while no connection but ours has written a row, anywhere in the server."""
+
+from contextlib import suppress
+
+from zspa.agent.connectors.catalogue import SqlTable
+from zspa.agent.connectors.databases.mariadb import about
+from zspa.agent.connectors.search_copies.base import Copy
+from zspa.agent.connectors.search_copies.server import ServerCopies
+from zspa.errors import Unreachable
+
+_ROWS = "'HANDLER_WRITE', 'HANDLER_UPDATE'"
+_TABLES = "'COM_ALTER_TABLE', 'COM_RENAME_TABLE', 'COM_FLUSH'"
+# A row is counted before it waits for a lock, so the start and end of a wait must show too.
+_WAITS = "'INNODB_ROW_LOCK_WAITS', 'INNODB_ROW_LOCK_CURRENT_WAITS'"
+_INDEXED_CHARACTERS = 100
+
+
+class MariaDBCopies(ServerCopies):
+    def _others_writes(self) -> object:
+        sql = f"SHOW GLOBAL STATUS WHERE variable_name IN ({_ROWS}, {_TABLES}, {_WAITS})"
+        counts = {name: int(count) for name, count in self._session.query(sql)}
+        return counts.pop("Handler_write") + counts.pop("Handler_update") - self._own_rows(), counts
+
+    def _is_allowed(self, table: SqlTable) -> bool:
+        # Only a read that locks waits for rows that were counted but are not committed. MySQL counts otherwise.
+        sql = f"SELECT 1 FROM {about('tables')} AND engine = 'InnoDB' AND version() LIKE '%%MariaDB%%'"
+        if self._session.is_writing and self._session.query(sql, (table.schema, table.name)):
+            # A statement that is denied leaves the transaction as it was.
+            with suppress(Unreachable):
+                self._session.query("CREATE OR REPLACE TEMPORARY TABLE zspa_search_trial (id INT) ENGINE = InnoDB")
+                return True
+        return False
+
+    def _make(self, copy: Copy) -> None:
+        table = copy.table
+        sql = f"SELECT column_name FROM {about('columns')} AND character_maximum_length > {_INDEXED_CHARACTERS}"
+        long = {column for (column,) in self._session.query(sql, (table.schema, table.name))}
+        by = ", ".join(self._quoted(column) + f"({_INDEXED_CHARACTERS})" * (column in long) for column in copy.by)
+        # An index that is added afterwards would commit the transaction.
+        self._run(
+            f"CREATE TEMPORARY TABLE {copy.name} (PRIMARY KEY ({self._listed(table.described.key)}), KEY ({by})) "
+            f"ENGINE = InnoDB {table.statements.select(copy.columns)}"
+        )
+
+    def _drop(self, name: str) -> None:
+        self._session.query(f"DROP TEMPORARY TABLE IF EXISTS {name}")
+
+    def _rows_written(self, copy: Copy) -> int:
+        return self._own_rows()
+
+    def _own_rows(self) -> int:
+        counts = self._session.query(f"SHOW SESSION STATUS WHERE variable_name IN ({_ROWS})")
+        return sum(int(count) for _, count in counts)
+
+    def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:
+        # No trigger may write to the table whose statement fired it.
+        return copy.is_of(table) or counted == count
+
+    def _upsert(self, copy: Copy, rows: str) -> str:
+        return f"REPLACE INTO {copy.name} ({self._listed(copy.columns)}) {rows}"

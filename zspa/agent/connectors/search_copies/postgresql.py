@@ -1,0 +1,62 @@
+"""Copies in PostgreSQL. They hold while no transaction but ours has written, anywhere in the server."""
+
+from zspa.agent.connectors.catalogue import SqlTable
+from zspa.agent.connectors.search_copies.base import Copy
+from zspa.agent.connectors.search_copies.server import ServerCopies
+
+# Each part of a partitioned table has counts of its own, and a deferred trigger runs after we have counted.
+_IS_ALLOWED = """
+SELECT has_database_privilege(current_database(), 'TEMPORARY') AND NOT current_setting('transaction_read_only')::bool
+AND current_setting('track_counts')::bool AND relkind = 'r' AND NOT relhassubclass AND NOT relrowsecurity
+AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable AND NOT tgisinternal)
+FROM pg_class WHERE oid = %s::regclass
+"""
+_ROWS_WRITTEN = """
+SELECT pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) FROM to_regclass(%s) AS id
+"""
+
+
+class PostgreSQLCopies(ServerCopies):
+    schema = "pg_temp"
+    scans_per_copy = 16
+    _claimed = _last_claimed = 0
+
+    def _others_writes(self) -> object:
+        """Counts the transactions that have ended. Only those that write have a number."""
+        [(snapshot,)] = self._session.query("SELECT txid_current_snapshot()::text")
+        _, end, running = snapshot.split(":")
+        ours = self._claimed - (self._last_claimed >= int(end))
+        return int(end) - len(running.split(",") if running else ()) - ours
+
+    def _claim_transaction(self) -> None:
+        [(number,)] = self._session.query("SELECT txid_current()")
+        self._claimed, self._last_claimed = self._claimed + (number != self._last_claimed), number
+
+    def _is_allowed(self, table: SqlTable) -> bool:
+        return bool(self._session.query(_IS_ALLOWED, (self._path(table),))[0][0])
+
+    def _make(self, copy: Copy) -> None:
+        self._claim_transaction()
+        self._run(f"CREATE TEMPORARY TABLE {copy.name} AS {copy.table.statements.select(copy.columns)}")
+        self._run(f"CREATE UNIQUE INDEX ON pg_temp.{copy.name} ({self._listed(copy.table.described.key)})")
+        self._run(f"CREATE INDEX ON pg_temp.{copy.name} ({self._listed(copy.by)})")
+        self._run(f"ANALYZE pg_temp.{copy.name}")
+
+    def _drop(self, name: str) -> None:
+        self._session.query(f"DROP TABLE IF EXISTS pg_temp.{name}")
+
+    def _rows_written(self, copy: Copy) -> int:
+        return int(self._session.query(_ROWS_WRITTEN, (self._path(copy.table),))[0][0])
+
+    def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:
+        return counted == (count if copy.is_of(table) else 0)
+
+    def _upsert(self, copy: Copy, rows: str) -> str:
+        return (
+            f"INSERT INTO pg_temp.{copy.name} {rows} ON CONFLICT ({self._listed(copy.table.described.key)}) "
+            f"DO UPDATE SET ({self._listed(copy.by)}) = ROW({self._listed(copy.by, 'excluded.')})"
+        )
+
+    def _path(self, table: SqlTable) -> str:
+        # SQLAlchemy doubles a percent sign for the text of a statement, but this is a parameter.
+        return ".".join(self._quoted(part) for part in (table.schema, table.name) if part).replace("%%", "%")

@@ -1,0 +1,67 @@
+"""Copies in a server. It has no temporary triggers, so the rows that we write are read again into the copy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from zspa.agent.connectors.among import selects_among
+from zspa.agent.connectors.catalogue import SqlTable
+from zspa.agent.connectors.search_copies.base import Copy, SearchCopies
+from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.tables import Columns, Key
+from zspa.errors import Error, Unreachable
+
+
+class ServerCopies(SearchCopies, ABC):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._has_failed = False
+
+    @contextmanager
+    def following(self, table: SqlTable, by: Columns, count: int) -> Iterator[list[Key]]:
+        written: list[Key] = []
+        with self._session.transaction(writing=True):
+            if self._scans:
+                self._check_version()
+                self._claim_transaction()
+            before = [(copy, self._rows_written(copy)) for copy in self._copies.values()]
+            yield written
+            counted = [(copy, self._rows_written(copy) - earlier) for copy, earlier in before]
+            # A count that is off means that the solution's own triggers have written too.
+            is_explained = all(self._is_explained(copy, table, count, rows) for copy, rows in counted)
+            if not is_explained or (count and self.has_copy_of(table) and table.needs_scan(by)):
+                self._void()
+            for copy in (copy for copy in self._copies.values() if copy.is_of(table)):
+                for rows, parameters in selects_among(table.statements, copy.columns, by, written):
+                    self._run(self._upsert(copy, rows), parameters)
+
+    def _may_copy(self, table: SqlTable) -> bool:
+        return not self._has_failed and self._is_allowed(table)
+
+    def _run(self, sql: str, parameters: Key = ()) -> None:
+        """What a copy cannot take, such as a value too long for an index, is no fault of a record."""
+        try:
+            self._session.query(sql, parameters)
+        except Error as error:
+            self._has_failed = True
+            text = f"the agent's temporary index failed, so it will do without: {error}"
+            raise Unreachable(text).hiding(*error.private) from None
+
+    def _claim_transaction(self) -> None:
+        """See to it that `_others_writes` does not take the open transaction for another's."""
+
+    @abstractmethod
+    def _is_allowed(self, table: SqlTable) -> bool:
+        """Whether this user may make a copy, and every change to the table would show in the server's counts."""
+
+    @abstractmethod
+    def _rows_written(self, copy: Copy) -> int:
+        """The server's count of this connection's inserts and updates, among them all those to the copy's table."""
+
+    @abstractmethod
+    def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:
+        """Whether writing `count` rows of `table` is all that made `_rows_written` grow by `counted`."""
+
+    @abstractmethod
+    def _upsert(self, copy: Copy, rows: str) -> str:
+        """The statement that puts what `rows` selects into the copy, in the place of rows with the same keys."""

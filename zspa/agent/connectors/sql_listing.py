@@ -1,0 +1,69 @@
+"""Lists every record of a SQL table, page by page."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from typing import Any
+
+from zspa.agent.connectors.base import PAGE_ROWS
+from zspa.agent.connectors.catalogue import Catalogue, SqlTable
+from zspa.agent.connectors.databases import SQLite
+from zspa.agent.connectors.families import Families, columns_and_order, with_parents
+from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.spool import spooled
+from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
+from zspa.errors import Unreachable
+
+
+class SqlListing:
+    def __init__(self, session: Session, tables: Catalogue, families: Families) -> None:
+        self._session, self._tables, self._families = session, tables, families
+
+    def pages(self, selection: Selection) -> Iterator[list[Row]]:
+        table = self._tables[selection.table]
+        unindexed = [
+            children for children in selection.children if self._tables[children.table].needs_scan(children.on)
+        ]
+        # A long read would lock the solution's own writers out of SQLite.
+        to_spool = [] if isinstance(self._session.database, SQLite) else unindexed
+        if to_spool or set(selection.key) != set(table.described.key):
+            return self._in_one_read(table, selection, to_spool)
+        return self._by_key(table, selection)
+
+    def _by_key(self, table: SqlTable, selection: Selection) -> Iterator[list[Row]]:
+        key, columns = table.described.key, table.described.columns
+        after: Key = ()
+        while True:
+            with self._session.transaction():
+                fetched = self._session.query(
+                    table.statements.select(selection.columns, key, bool(after), PAGE_ROWS), after
+                )
+                page = self._families.attach(selection, table.named(selection.columns, fetched))
+            if not page:
+                return
+            after = tuple(page[-1][column] for column in key)
+            if any(type(page[-1][name]) is bytes and columns[name].kind == "text" for name in key):
+                # As bytes it would sort after all text, and end the listing early.
+                text = f"the key {after!r} of {selection.table} is not UTF-8 text; correct it"
+                raise Unreachable(text).hiding(repr(after))
+            yield page
+
+    def _in_one_read(self, table: SqlTable, selection: Selection, to_spool: list[Children]) -> Iterator[list[Row]]:
+        """For what may have no index. One transaction, on a connection of its own, sees each record whole."""
+        with self._session.explained(), closing(self._session.connect()) as connection, ExitStack() as stack:
+            spools = {}
+            for children in to_spool:
+                source = self._tables[children.table]
+                pages = self._streamed(connection, source, *columns_and_order(source, children, children.columns))
+                rows = with_parents(children, children.columns, chain.from_iterable(pages))
+                spools[children.name] = stack.enter_context(spooled(rows))
+            for page in stack.enter_context(closing(self._streamed(connection, table, selection.columns))):
+                yield self._families.attach(selection, page, spools)
+
+    def _streamed(
+        self, connection: Any, table: SqlTable, columns: Columns, order: Columns = ()
+    ) -> Generator[list[Row], None, None]:
+        with closing(self._session.database.stream(connection)) as cursor:
+            cursor.execute(table.statements.select(columns, order), ())
+            while fetched := cursor.fetchmany(PAGE_ROWS):
+                yield table.named(columns, fetched)
