@@ -35,10 +35,10 @@ def test_the_scale_rows_give_their_figures():
 
 def test_the_agents_rows_give_their_figures_and_a_ratio_to_dlt(monkeypatch):
     monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
-    module("dlt")
+    module("dlt"), module("pyarrow")
     printed = bench("first-load", "edit-latency", "--scale", "0.002")
     assert len(re.findall(r"^ +zspa +\S+ ", printed, re.M)) == 9
-    assert re.search(r"^ +dlt .* rows/s .* ours is [\d.]+x$", printed, re.M)
+    assert len(re.findall(r"^ +dlt .* rows/s .* ours is [\d.]+x$", printed, re.M)) == 2
 
 
 def test_a_connectors_row_gives_its_figures():

@@ -1,4 +1,7 @@
-"""dlt's `sql_table` with merge. Its start and imports are not timed, though ours are."""
+"""dlt's `sql_table` with merge. Its start and imports are not timed, though ours are.
+
+Its default backend makes a dict of each row. With "pyarrow" it reads columns, and skips most of its normalizing.
+"""
 
 import os
 import time
@@ -8,15 +11,16 @@ from importlib.util import find_spec
 from benchmarks.trial import NotInstalled
 
 
-def load_seconds(trial, customers):
-    if not find_spec("dlt"):
-        raise NotInstalled("dlt is not installed")
-    [seconds] = trial.together((_load, customers.source.parent, customers.source, customers.target))
+def load_seconds(trial, customers, backend):
+    for package in "dlt", backend:
+        if not find_spec(package):
+            raise NotInstalled(f"{package} is not installed")
+    [seconds] = trial.together((_load, customers.source.parent, customers.source, customers.target, backend))
     customers.verify()
     return seconds
 
 
-def _load(ready, folder, source, target):
+def _load(ready, folder, source, target, backend):
     os.environ |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(folder / "dlt")}
     os.environ["RUNTIME__LOG_LEVEL"] = "ERROR"
     import dlt
@@ -27,5 +31,6 @@ def _load(ready, folder, source, target):
     # Without keys in its tables, its merge takes time in the square of their size.
     destination = dlt.destinations.sqlalchemy(f"sqlite:///{target}", create_primary_keys=True)
     pipeline = dlt.pipeline("bench", destination=destination, dataset_name="main")
-    pipeline.run(sql_table(f"sqlite:///{source}", "customers"), write_disposition="merge", primary_key="id")
+    customers = sql_table(f"sqlite:///{source}", "customers", backend=backend)
+    pipeline.run(customers, write_disposition="merge", primary_key="id")
     return time.monotonic() - started

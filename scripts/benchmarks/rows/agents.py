@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 from statistics import quantiles
 
 from benchmarks.agent_site import ROWS_IN_TABLE, copy, loaded_site, new_customers
@@ -15,7 +16,7 @@ from benchmarks.row import Figure, Row, cost
 _CHANGED_ROWS = 1000
 _EDITS = 300
 _LONGEST_EDIT_SECONDS = 120
-_DLT = "dlt sql_table, merge"
+_DLT, _DLT_ARROW = "dlt sql_table, merge", "dlt sql_table, merge, pyarrow"
 _TIME, _MEMORY = "time, without the start", "most memory of an agent"
 _MEMORIES = {"source": "most memory of the publisher", "target": "most memory of the receiver"}
 _MEMORY_FIGURES = [cost(name, "MB", bound=200) for name in _MEMORIES.values()]
@@ -40,20 +41,20 @@ def _memories(site):
     return {name: site.most_megabytes[agent] for agent, name in _MEMORIES.items()}
 
 
-def dlt_first_load(trial):
-    customers, seconds = trial.kept(_loaded_by_dlt, anew=True)
+def dlt_first_load(backend, trial):
+    customers, seconds = trial.kept(_loaded_by_dlt, backend, anew=True)
     return customers.rows / seconds
 
 
-def dlt_changed_rows(trial):
-    customers, _ = trial.kept(_loaded_by_dlt)
+def dlt_changed_rows(backend, trial):
+    customers, _ = trial.kept(_loaded_by_dlt, backend)
     customers.change(trial.scaled(_CHANGED_ROWS))
-    return dlt_merge.load_seconds(trial, customers)
+    return dlt_merge.load_seconds(trial, customers, backend)
 
 
-def _loaded_by_dlt(trial):
+def _loaded_by_dlt(trial, backend):
     customers = Customers(trial.folder, trial.scaled(ROWS_IN_TABLE))
-    return customers, dlt_merge.load_seconds(trial, customers)
+    return customers, dlt_merge.load_seconds(trial, customers, backend)
 
 
 def edit_latency(trial):
@@ -91,14 +92,14 @@ ROWS = [
         "a million rows of five columns from SQLite to SQLite, sealed, with `run --once`",
         [Figure("throughput", "rows/s", ratio=1), *_MEMORY_FIGURES, *growth_figures({_TIME: "s", _MEMORY: "MB"})],
         first_load,
-        {_DLT: dlt_first_load},
+        {_DLT: partial(dlt_first_load, "sqlalchemy"), _DLT_ARROW: partial(dlt_first_load, "pyarrow")},
     ),
     Row(
         "changed-rows",
         "1,000 changed rows among that million, found without triggers; dlt reloads them all",
         [cost("time", "s", ratio=5), *_MEMORY_FIGURES],
         changed_rows,
-        {_DLT: dlt_changed_rows},
+        {_DLT_ARROW: partial(dlt_changed_rows, "pyarrow")},
     ),
     Row(
         "edit-latency",
