@@ -6,7 +6,7 @@ Each has a row with its own copy, so it costs no memory and does not keep the lo
 import json
 import math
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import IntEnum
 
 import msgspec
@@ -20,6 +20,14 @@ from zspa.bus.message import Message
 _MESSAGE = msgspec.msgpack.Decoder(Message)
 _INTO_ASIDE = "INTO aside VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _AMONG = "offset IN (SELECT value FROM json_each(?))"
+_IN_LANES = "aside INDEXED BY aside_by_lane WHERE subscription = ? AND in_lane"
+# It hops from lane to lane, where DISTINCT would read every row of a long one.
+_FIRST_LANES = f"""
+WITH RECURSIVE hops (name) AS (
+    VALUES ('') UNION ALL
+    SELECT (SELECT min(lane) FROM {_IN_LANES} AND lane > name) FROM hops WHERE name IS NOT NULL LIMIT ?
+) SELECT name FROM hops
+"""
 
 
 class State(IntEnum):
@@ -63,14 +71,13 @@ class Aside:
     def __init__(self, store: Store, topic_id: int, subscription_id: int, on_change: Callable[[], None]) -> None:
         self._store, self._topic, self._id = store, topic_id, subscription_id
         self._on_change = on_change
-        self._has_lanes: bool | None = None
         self.next_due = -math.inf
         """No row is due before this."""
 
     def put(self, item: Item, state: State, due: float = 0.0, *, round: int = 0, in_lane: bool = True) -> None:
         packed = b"" if item.damaged else encode(item.message)
         lane, dead = item.lane, state is State.DEAD
-        self._changed()
+        self._on_change()
         row = (
             *(self._id, item.offset, self._topic, item.sender, item.message.id),
             *(lane, int(in_lane and lane is not None and not dead), int(state), round, due),
@@ -101,7 +108,7 @@ class Aside:
     def remove_all(self) -> None:
         self._store.write("DELETE FROM aside WHERE subscription = ?", [self._id])
         self._store.write("DELETE FROM aside_totals WHERE topic = ? AND subscription = ?", (self._topic, self._id))
-        self._changed()
+        self._on_change()
 
     def move(self, offsets: Collection[int], state: State) -> None:
         """Put rows into their lanes, as loaded or behind."""
@@ -142,20 +149,23 @@ class Aside:
                 rows.append(tuple(row))
         return rows
 
-    def occupied(self, lanes: Iterable[str | None]) -> set[str]:
-        """Those of `lanes` that have a row."""
-        if not (self._lanes_in_use() and (lanes := set(lanes))):
-            return set()
-        query = "SELECT 1 FROM aside INDEXED BY aside_by_lane WHERE subscription = ? AND in_lane AND lane = column1"
+    def occupied(self, lanes: Collection[str | None]) -> set[str]:
+        """Those of `lanes` that have a row. Mostly few have, and listing those is quicker than asking about each."""
+        few = len(lanes) // 8
+        listed = {lane for (lane,) in self._store.read(_FIRST_LANES, (self._id, few + 2))} - {"", None}
+        if len(listed) <= few:
+            return listed.intersection(lanes)
+        has_row = f"SELECT 1 FROM {_IN_LANES} AND lane = name"
+        # Not `json_each`, which would end a key at a NUL.
         values = ", ".join(["(?)"] * len(lanes))
-        rows = self._store.read(f"SELECT column1 FROM (VALUES {values}) WHERE EXISTS ({query})", [*lanes, self._id])
-        return {lane for (lane,) in rows}
+        query = f"WITH asked (name) AS (VALUES {values}) SELECT name FROM asked WHERE EXISTS ({has_row})"
+        return {lane for (lane,) in self._store.read(query, [*lanes, self._id])}
 
     def promote(self, lanes: Collection[str]) -> None:
         """Each of `lanes` has lost its head. Make the first row behind it due."""
-        if lanes := self.occupied(lanes):
-            first = "SELECT rowid FROM aside INDEXED BY aside_by_lane WHERE subscription = ? AND in_lane AND lane = ?"
-            update = f"UPDATE aside SET state = {State.WAITING} WHERE rowid = ({first} ORDER BY offset LIMIT 1)"
+        if lanes and (lanes := self.occupied(lanes)):
+            first = f"SELECT rowid FROM {_IN_LANES} AND lane = ? ORDER BY offset LIMIT 1"
+            update = f"UPDATE aside SET state = {State.WAITING} WHERE rowid = ({first})"
             self._store.write_each(update, ((self._id, lane) for lane in lanes))
             self.next_due = -math.inf
 
@@ -186,18 +196,8 @@ class Aside:
                 offset, sender, message, stored_at, expires, attempts, deferrals, damaged, reason or "", description
             )
 
-    def _lanes_in_use(self) -> bool:
-        if self._has_lanes is None:
-            query = "SELECT 1 FROM aside INDEXED BY aside_by_lane WHERE subscription = ? AND in_lane"
-            self._has_lanes = bool(self._store.value(query, [self._id]))
-        return self._has_lanes
-
     def _change_rows(self, statement: str, offsets: Collection[int]) -> None:
         self._store.write(f"{statement} WHERE subscription = ? AND {_AMONG}", (self._id, json.dumps(list(offsets))))
-        self._changed()
-
-    def _changed(self) -> None:
-        self._has_lanes = None
         self._on_change()
 
 

@@ -139,21 +139,22 @@ class Backlog:
 
     def _take_loaded(self, room: int, suspects: Mapping[int, object]) -> Run | None:
         """The rows at the front of `ready`, as far as one delivery can hold them."""
+        front = takewhile(lambda each: each in self._loaded and not suspects.get(each), islice(self.ready, room))
         items: list[Item] = []
+        parts: list[msgspec.Raw] = []
         size = 0
-        for offset in islice(self.ready, room):
-            if offset not in self._loaded or suspects.get(offset) or size >= _RUN_BYTES:
-                break
-            item = self.aside.get(offset)
+        for item in map(self.aside.get, front):
             alike = not items or (item.sender, item.attempts) == (items[0].sender, items[0].attempts)
             if not alike or item.damaged or item.expires <= self._clock.now:
                 break
             items.append(item)
-            size += len(encode(item.message))
+            parts.append(msgspec.Raw(encode(item.message)))
+            if (size := size + len(parts[-1])) >= _RUN_BYTES:
+                break
         if not items:
             return None
         offsets = [self.ready.popleft() for _ in items]
-        return Run(items[0].sender, items[0].attempts + 1, offsets, encode([item.message for item in items]))
+        return Run(items[0].sender, items[0].attempts + 1, offsets, encode(parts))
 
     def _load_due(self, room: int) -> bool:
         rows = self.aside.due(self._clock.now, self.round, room)
@@ -193,7 +194,7 @@ class Backlog:
         if batch.scheduled:
             picked = [offset for offset in picked if offset not in batch.scheduled or not self._schedule(batch, offset)]
         lanes = batch.keyed
-        if lanes and (on_disk := self.aside.occupied(map(lanes.get, picked))):
+        if lanes and (on_disk := self.aside.occupied([*map(lanes.get, picked)])):
             for offset in picked:
                 if lanes.get(offset) in on_disk:
                     self.aside.put(self._logged(batch, offset), State.BEHIND)
