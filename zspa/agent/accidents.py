@@ -102,7 +102,9 @@ class Evidence:
         rows = spelled_rows([self.last_row]) if self.last_row else []
         signs = set(vanished) if len(vanished) > 1 else set()
         keys = key_texts(self._table.watched.key, rows)
-        for _, last, seen in self._ledger.last_seen(self._table.number, keys).values():
+        for last, seen in self._ledger.last_seen(self._table.number, keys).values():
+            if seen is None:
+                continue
             signs.update(number for number in vanished if number > last)
             edits = [(old, rows[0].get(column)) for column, old in decode(seen).items() if old != rows[0].get(column)]
             if edits and all(str(old or "").startswith(str(new or "")) for old, new in edits):

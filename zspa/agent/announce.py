@@ -3,11 +3,14 @@
 from collections.abc import Set
 from typing import Literal
 
-from zspa.agent.change import FORMAT, MEMBER, Change, record_id
+import msgspec
+
+from zspa.agent.change import FORMAT, JUST_MADE, Change, record_id, with_change
 from zspa.agent.connectors.tables import Row
 from zspa.agent.context import Context
 from zspa.agent.flows import Outflow, Tracked
 from zspa.agent.record import Entry, Hold, Parcel, Record, Route
+from zspa.agent.senders import Audience
 from zspa.agent.values import decode, encode, spelled
 from zspa.agent.versions import NEVER, Version, join
 from zspa.bus.message import Message
@@ -18,6 +21,24 @@ UNPUBLISHABLE = "unpublishable"
 WITHHELD = "withheld"
 
 
+class _Outlet(msgspec.Struct):
+    """A publish block, with what its domain knows us and others by."""
+
+    flow: Outflow
+    kind: str
+    domain: str
+    member: str
+    subject: str
+    audience: Audience
+
+    @staticmethod
+    def of(context: Context, flow: Outflow) -> "_Outlet":
+        block = flow.block
+        domain, member = context.circle.membership(block.domain)
+        audience = context.senders.audience(domain, member, block.share_ids)
+        return _Outlet(flow, block.object, domain, member, f"{block.object}.{member}", audience)
+
+
 class Announcer:
     """For one table, into one ledger entry."""
 
@@ -26,10 +47,7 @@ class Announcer:
         self.only = "*"
         """A pattern for the DOMAIN/TOPIC to write to."""
         self._context, self._table, self._entry = context, table, entry
-        self._outflows = [(one, *context.circle.membership(one.block.domain)) for one in table.outflows]
-        self._audiences = {
-            one: context.senders.audience(domain, member, one.block.share_ids) for one, domain, member in self._outflows
-        }
+        self._outlets = [_Outlet.of(context, one) for one in table.outflows]
         is_fixed = not any(one.where or one.topic_by for one in table.outflows)
         self._fixed_topics = {one.name: one.topic for one in table.outflows if is_fixed}
         self._parcels: dict[tuple[str, str, bool], Parcel] = {}
@@ -45,10 +63,8 @@ class Announcer:
 
     def _topics_for(self, record: Record) -> dict[str, str]:
         """Where each block puts the record now."""
-        if self._fixed_topics:
-            return self._fixed_topics.copy()
         row = decode(record.seen)
-        return {one.name: topic for one, _, _ in self._outflows if (topic := one.topic_for(row))}
+        return {one.name: topic for one in self._table.outflows if (topic := one.topic_for(row))}
 
     def row(
         self,
@@ -59,12 +75,12 @@ class Announcer:
         via: str = "",
         informed: Set[str] = frozenset(),
     ) -> None:
-        """Tell of a living record, whose published values are `row`.
+        """Tell of a living record, whose `seen` is the encoding of `row`.
 
         A block stays silent if none of its fields has `changed`, or if all of its readers are `informed`.
         """
         try:
-            topics = record.topics if action == "resync" else self._topics_for(record)
+            topics = record.topics if action == "resync" else self._fixed_topics or self._topics_for(record)
         except Invalid as error:
             self._entry.holds.append(Hold(self._table.number, UNPUBLISHABLE, record.key, f"row {record.key}: {error}"))
             return
@@ -77,22 +93,22 @@ class Announcer:
         if before and any(topics.get(name) != topic for name, topic in before.items()):
             self._withdraw(record, {name: t for name, t in before.items() if topics.get(name) != t}, via, informed)
             changed = None
-        for outflow, domain, member in self._outflows:
-            topic = topics.get(outflow.name)
-            is_new = before.get(outflow.name) != topic
-            if topic and (is_new or changed is None or not changed.isdisjoint(outflow.fields)):
-                if informed and self._all_know(domain, topic, informed):
+        for outlet in self._outlets:
+            flow = outlet.flow
+            topic = topics.get(flow.name)
+            is_new = before.get(flow.name) != topic
+            if topic and (is_new or changed is None or not changed.isdisjoint(flow.fields)):
+                if informed and self._all_know(outlet.domain, topic, informed):
                     record.withheld = True
                     continue
                 said = self._first if is_new and action == "update" else action
-                change = self._change(record, outflow, member, said, via)
-                is_all = outflow.exported.issuperset(row)
-                body = row.copy() if is_all else {field: row[field] for field in outflow.fields if field in row}
-                self._post(record, outflow, domain, member, topic, body, change)
+                is_all = flow.exported.issuperset(row)
+                fields = record.seen if is_all else encode({name: row[name] for name in flow.fields if name in row})
+                self._post(record, outlet, topic, with_change(fields, self._change(record, outlet, said, via)))
 
     def delete(self, record: Record, via: str = "", informed: Set[str] = frozenset()) -> None:
         # A delete that overtook its add has no row, but others may have had that add by another way.
-        anywhere = {one.name: one.topic for one, _, _ in self._outflows if not (record.typed_key or one.topic_by)}
+        anywhere = {one.name: one.topic for one in self._table.outflows if not (record.typed_key or one.topic_by)}
         self._deletes(record, record.deleted, record.topics | anywhere, via, informed)
 
     def _withdraw(self, record: Record, topics: dict[str, str], via: str, informed: Set[str]) -> None:
@@ -102,16 +118,16 @@ class Announcer:
         record.edits = join(record.edits, self.new_edit())
 
     def _deletes(self, record: Record, deleted: Version, topics: dict[str, str], via: str, informed: Set[str]) -> None:
-        for outflow, domain, member in self._outflows:
-            if not (topic := topics.get(outflow.name)):
+        for outlet in self._outlets:
+            if not (topic := topics.get(outlet.flow.name)):
                 continue
-            if informed and self._all_know(domain, topic, informed):
+            if informed and self._all_know(outlet.domain, topic, informed):
                 record.withheld = True
                 continue
-            change = self._change(record, outflow, member, "delete", via)
+            change = self._change(record, outlet, "delete", via)
             change.version, change.fields, change.edits, change.deleted = NEVER, {}, None, deleted
             key = dict(zip(self._table.selection.key, spelled(record.key_values()), strict=False))
-            self._post(record, outflow, domain, member, topic, key, change)
+            self._post(record, outlet, topic, with_change(encode(key), change))
 
     def _all_know(self, domain: str, topic: str, informed: Set[str]) -> bool:
         if (domain, topic) not in self._peers:
@@ -123,22 +139,18 @@ class Announcer:
         return True
 
     def _change(
-        self,
-        record: Record,
-        outflow: Outflow,
-        member: str,
-        action: Literal["add", "update", "delete", "resync"],
-        via: str,
+        self, record: Record, outlet: _Outlet, action: Literal["add", "update", "delete", "resync"], via: str
     ) -> Change:
-        context, kind = self._context, outflow.block.object
+        context = self._context
+        counter, fields = context.ledger.counter.value, record.fields
         change = Change(
             FORMAT,
             action,
-            record_id(member, context.database, kind, record.key, record.life),
+            record_id(outlet.member, context.database, outlet.kind, record.key, record.life),
             context.incarnation,
-            context.ledger.counter.value,
-            record.version,
-            record.fields and {field: record.fields[field] for field in outflow.fields if field in record.fields},
+            counter,
+            JUST_MADE if record.version == ((counter, outlet.member),) else record.version,
+            fields and {field: fields[field] for field in outlet.flow.fields if field in fields},
             None if record.edits == record.version else record.edits,
             record.deleted,
             record.names,
@@ -146,24 +158,21 @@ class Announcer:
             self._table.append_only,
             self.unsure,
         )
-        if len(self._outflows) > 1:
-            change.aliases = [*record.names, *(n for n in own_names(context, self._table, record) if n != change.id)]
+        if len(self._outlets) > 1:
+            change.aliases += tuple([name for name in own_names(context, self._table, record) if name != change.id])
         if change.aliases:
-            change.aliases = self._audiences[outflow].told(change.aliases)
+            change.aliases = outlet.audience.told(change.aliases)
         return change
 
-    def _post(
-        self, record: Record, outflow: Outflow, domain: str, member: str, topic: str, body: Row, change: Change
-    ) -> None:
-        if self.only != "*" and not matches(self.only, f"{domain}/{topic}"):
+    def _post(self, record: Record, outlet: _Outlet, topic: str, body: bytes) -> None:
+        if self.only != "*" and not matches(self.only, f"{outlet.domain}/{topic}"):
             return
-        route = domain, topic, outflow.block.seal
+        route = outlet.domain, topic, outlet.flow.block.seal
         if not (parcel := self._parcels.get(route)):
             parcel = self._parcels[route] = Parcel(Route(*route), self._table.number)
             self._entry.parcels.append(parcel)
-        body[MEMBER] = change
         # No ordering key: versions make any order safe, and with one, a message that waits would block its correction.
-        parcel.messages.append(Message(encode(body), f"{outflow.block.object}.{member}"))
+        parcel.messages.append(Message(body, outlet.subject))
         parcel.keys.append(record.key)
 
 

@@ -69,7 +69,8 @@ class Capture:
             fresh = {key: row for key, row in zip(key_texts(watched.key, rows), rows, strict=True) if key not in found}
             found.update(fresh)
             self._compare(spelled_rows(list(fresh.values())))
-            candidates += [row[1] for row in self._ledger.last_seen(table, list(map(key_text, page))).values()]
+            known = self._ledger.last_seen(table, list(map(key_text, page)))
+            candidates += [number for number, seen in known.values() if seen]
             yield len(page)
         yield from self._finish(self._unlisted(candidates))
 
@@ -96,10 +97,10 @@ class Capture:
         known, listed = self._ledger.last_seen(self._table.number, keys), self._listed
         new, altered = [], []
         for key, row, seen in zip(keys, rows, map(encode, rows), strict=True):
-            if (last := known.get(key)) is None:
+            number, last_seen = known.get(key, (0, None))
+            if last_seen is None:
                 new.append((key, row, seen))
                 continue
-            _, number, last_seen = last
             if number >= len(listed) or listed[number]:
                 raise self._duplicate(key)
             listed[number] = 1
@@ -110,7 +111,7 @@ class Capture:
             self._put_aside(altered)
         # If the table proves to be a new one, its further rows would be published twice.
         if new and not self._evidence.looks_rewritten():
-            self._add(new)
+            self._add(new, buried=[key for key, (_, seen) in known.items() if seen is None])
 
     def _keys(self, rows: list[Row]) -> list[str]:
         try:
@@ -127,12 +128,12 @@ class Capture:
             f"two rows of {self._table.name} have the key {names} = {key}; remove one, or choose another `key`"
         ).hiding(key)
 
-    def _add(self, new: list[tuple[str, Row, bytes]]) -> None:
+    def _add(self, new: list[tuple[str, Row, bytes]], buried: list[str]) -> None:
         entry, table = Entry(), self._table
         edits = Edits(self._context, table, entry)
         # One of these may be a row that we added just before a crash.
         edits.announcer.unsure = bool(self._ledger.one("SELECT 1 FROM doubts WHERE tbl = ? AND fresh", table.number))
-        previous = self._ledger.keyed(table.number, [key for key, _, _ in new])
+        previous = self._ledger.keyed(table.number, buried)
         for (key, row, seen), typed_key in zip(new, table.watched.keys_of([row for _, row, _ in new]), strict=True):
             record = edits.added(key, typed_key, row, seen, previous.get(key))
             if record.number < len(self._listed):

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -154,7 +154,7 @@ class Correspondence:
                 record = self._ledger.keyed(table.number, [key]).get(key)
                 if record and record.alive and kind in _kinds(table, told(record.names)):
                     name = record_id(member, self._context.database, kind, key, record.life)
-                    answers[name] = told(record.names + own_names(self._context, table, record))
+                    answers[name] = told([*record.names, *own_names(self._context, table, record)])
         if answers:
             body = msgspec.json.encode(answers)
             answer = Memo(memo.domain, memo.topic, memo.peer, f"answer {_digest(body)}", body)
@@ -179,7 +179,7 @@ def ask_for_everything(context: Context, topic: str) -> None:
     context.ledger.note(f"resync {topic}", topic)
 
 
-def _kinds(table: Tracked, names: list[str]) -> list[str]:
+def _kinds(table: Tracked, names: Iterable[str]) -> list[str]:
     """What a peer may call a record that came to us from elsewhere."""
     theirs = [name.split("/")[1] for name in names if "/" in name]
     return [table.name, *table.objects, *theirs] if theirs else []

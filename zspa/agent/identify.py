@@ -191,7 +191,8 @@ class Identifier:
         if not ledger.one("SELECT 1 FROM doubts WHERE tbl = ?", table):
             return set()
         names = [step.arrival.change.id for step in steps]
-        return {name for (name,) in ledger.among("SELECT name FROM doubts WHERE tbl = ? AND name IN", names, table)}
+        sql = "SELECT name FROM wanted CROSS JOIN doubts ON name = value AND tbl = ?"
+        return {name for (name,) in ledger.among(sql, names, table)}
 
     def _settle_doubts(self, steps: list[Step]) -> None:
         """For records that we, or their sender, may have had and forgotten."""

@@ -1,14 +1,15 @@
 """An agent's own database: last seen values, versions, links between ids, the outbox, and what awaits a person."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
+from zspa.agent.inserts import insert_all
 from zspa.agent.record import Entry, Record
 from zspa.agent.versions import Counter
 from zspa.errors import Damaged
@@ -21,7 +22,6 @@ Default = TypeVar("Default")
 JOURNAL_BYTES = 200_000_000
 JOURNAL_ROWS = 200_000
 _PAGE = 1000
-_ROWS_PER_INSERT = 128
 _SETUP = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
@@ -54,9 +54,20 @@ CREATE INDEX journal_by_reach ON journal (reach);
 PRAGMA user_version = {Format.LEDGER.version};
 COMMIT;
 """
+_BY_KEY = "FROM wanted CROSS JOIN records ON key = value AND tbl = ?"
 
 pack = msgspec.msgpack.Encoder().encode
 _unpack_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def _as_json(values: object) -> str:
+    """One parameter in place of thousands."""
+    return msgspec.json.encode(values).decode()
+
+
+def _records(rows: Iterable[tuple[bytes, bytes]]) -> list[Record]:
+    """`seen` has a column of its own, which capture compares without unpacking the rest."""
+    return [replace(_unpack_record(state), seen=seen) for seen, state in rows]
 
 
 class Ledger:
@@ -97,30 +108,14 @@ class Ledger:
             with self.transaction():
                 self._database.executemany(sql, rows)
 
-    def _insert(self, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """`sql` has `{}` for its values. Many rows to a statement take a quarter less time than `executemany`."""
-        start = 0
-        while left := len(rows) - start:
-            # Powers of two, since each length stays in memory as a prepared statement.
-            page = rows[start : start + min(_ROWS_PER_INSERT, 1 << left.bit_length() - 1)]
-            start += len(page)
-            values = ",".join([f"({','.join('?' * len(page[0]))})"] * len(page))
-            self._database.execute(sql.format(values), list(chain.from_iterable(page)))
-
     def one(self, sql: str, *parameters: Any) -> Any:
         row = self.run(sql, *parameters).fetchone()
         return row and row[0]
 
-    def among(self, sql: str, values: Sequence[Any], *parameters: Any) -> list[Any]:
-        """The rows of a query that ends in `IN`."""
-        rows = []
-        for start in range(0, len(values), _PAGE):
-            page = values[start : start + _PAGE]
-            # Few lengths, so that SQLite's cache of prepared statements serves.
-            size = min(_PAGE, 1 << (len(page) - 1).bit_length())
-            query = f"{sql} ({'?,' * (size - 1)}?)"
-            rows += self._database.execute(query, [*parameters, *page, *[None] * (size - len(page))]).fetchall()
-        return rows
+    def among(self, sql: str, values: Sequence[str | int], *parameters: Any) -> list[Any]:
+        """The rows of a query that joins `wanted`, a table with a `value` for each of `values`."""
+        query = f"WITH wanted AS (SELECT value FROM json_each(?)) {sql}"
+        return self.run(query, _as_json(values), *parameters).fetchall() if values else []
 
     @contextmanager
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
@@ -174,34 +169,33 @@ class Ledger:
         return self.last_number
 
     def numbered(self, numbers: Sequence[int]) -> dict[int, Record]:
-        rows = self.among("SELECT id, state FROM records WHERE id IN", numbers)
-        return {number: _unpack_record(state) for number, state in rows}
+        rows = self.among("SELECT seen, state FROM wanted CROSS JOIN records ON id = value", numbers)
+        return {record.number: record for record in _records(rows)}
 
     def keyed(self, table: int, keys: Sequence[str]) -> dict[str, Record]:
         """The records, dead or alive, that these keys belong to now."""
-        rows = self.among("SELECT key, state FROM records WHERE NOT displaced AND tbl = ? AND key IN", keys, table)
-        return {key: _unpack_record(state) for key, state in rows}
+        rows = self.among(f"SELECT seen, state {_BY_KEY} AND NOT displaced", keys, table)
+        return {record.key: record for record in _records(rows)}
 
     def ever_keyed(self, table: int, keys: Sequence[str]) -> list[Record]:
-        rows = self.among("SELECT state FROM records WHERE tbl = ? AND key IN", keys, table)
-        return [_unpack_record(state) for (state,) in rows]
+        return _records(self.among(f"SELECT seen, state {_BY_KEY}", keys, table))
 
-    def last_seen(self, table: int, keys: Sequence[str]) -> dict[str, tuple[str, int, bytes]]:
-        """Key, number and published values of each living record."""
-        sql = "SELECT key, id, seen FROM records WHERE alive AND NOT displaced AND tbl = ? AND key IN"
-        return {row[0]: row for row in self.among(sql, keys, table)}
+    def last_seen(self, table: int, keys: Sequence[str]) -> dict[str, tuple[int, bytes | None]]:
+        """For the records that these keys belong to now, the number and, of the living, the published values."""
+        rows = self.among(f"SELECT key, id, iif(alive, seen, NULL) {_BY_KEY} AND NOT displaced", keys, table)
+        return {key: (number, seen) for key, number, seen in rows}
 
     def seen_from(self, table: int, key: str, count: int, below: int) -> dict[bytes, int]:
         """By their published values, the numbers of up to `count` living records from the one with `key` on."""
         if not (first := self.last_seen(table, [key]).get(key)):
             return {}
         sql = "SELECT seen, id FROM records WHERE id >= ? AND id < ? AND +tbl = ? AND alive AND NOT displaced LIMIT ?"
-        return dict(self.run(sql, first[1], min(first[1] + 2 * count, below), table, count))
+        return dict(self.run(sql, first[0], min(first[0] + 2 * count, below), table, count))
 
     def pages(self, table: int) -> Iterator[list[Record]]:
         after = 0
-        sql = f"SELECT state FROM records WHERE id > ? AND +tbl = ? ORDER BY id LIMIT {_PAGE}"
-        while page := [_unpack_record(state) for (state,) in self.run(sql, after, table)]:
+        sql = f"SELECT seen, state FROM records WHERE id > ? AND +tbl = ? ORDER BY id LIMIT {_PAGE}"
+        while page := _records(self.run(sql, after, table)):
             after = page[-1].number
             yield page
 
@@ -211,13 +205,15 @@ class Ledger:
     def write(self, entry: Entry) -> None:
         now = self.now()
         with self.transaction():
-            self._write_records(list(entry.records.values()))
-            # With OR FAIL, SQLite keeps no copy of the pages for undoing this one statement.
-            self._insert(
-                "INSERT OR FAIL INTO names (tbl, name, record) VALUES {} "
-                "ON CONFLICT DO UPDATE SET record = excluded.record",
-                entry.names,
-            )
+            self._write_records(entry.records)
+            for table, names in entry.names.items():
+                # With OR FAIL, SQLite keeps no copy of the pages for undoing this one statement.
+                self.run(
+                    "INSERT OR FAIL INTO names (tbl, name, record) SELECT ?, key, value FROM json_each(?) WHERE true "
+                    "ON CONFLICT DO UPDATE SET record = excluded.record",
+                    table,
+                    _as_json(names),
+                )
             self.run_many(
                 "INSERT INTO names (tbl, name, successor, life) VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
                 "SET successor = excluded.successor, life = excluded.life WHERE excluded.life > coalesce(life, 0)",
@@ -244,20 +240,21 @@ class Ledger:
             for name, value in (entry.facts | {"counter": self.counter.value}).items():
                 self.note(name, value)
 
-    def _write_records(self, records: list[Record]) -> None:
-        if not records:
+    def _write_records(self, numbered: dict[int, Record]) -> None:
+        if not (records := list(numbered.values())):
             return
         # An entry is about one table.
         table, newest = records[0].table, self.one("SELECT coalesce(max(id), 0) FROM records")
-        known = [record.number for record in records if record.number <= newest]
-        lived = len(self.among("SELECT 1 FROM records WHERE alive AND id IN", known))
+        known = [number for number in numbered if number <= newest]
+        lived = len(self.among("SELECT 1 FROM wanted CROSS JOIN records ON id = value AND alive", known))
         self.note(f"living {table}", self.living(table) - lived + sum([record.alive for record in records]))
         # Python's sqlite3 binds a bytearray without first looking for an adapter, and an int rather than a bool.
-        self._insert(
-            "REPLACE INTO records VALUES {}",
-            [(r.number, table, r.key, +r.displaced, +r.alive, bytearray(r.seen), bytearray(pack(r))) for r in records],
-        )
-        self.last_number = max(self.last_number, *[record.number for record in records])
+        rows = [
+            (r.number, r.key, +r.displaced, +r.alive, bytearray(r.seen), bytearray(pack(replace(r, seen=b""))))
+            for r in records
+        ]
+        insert_all(self._database.cursor(), f"REPLACE INTO records VALUES (?, {table}, ?, ?, ?, ?, ?)", rows)
+        self.last_number = max(self.last_number, *numbered)
 
     def _write_event(self, table: int, event: str, detail: str, keys: list[str]) -> None:
         """One row for a whole batch. `reach` adds up their sizes, so that the oldest can be dropped cheaply."""

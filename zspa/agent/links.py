@@ -26,6 +26,7 @@ class Links:
     def __init__(self, context: Context, table: Tracked, entry: Entry) -> None:
         self._context, self._ledger, self._table, self._entry = context, context.ledger, table, entry
         self._loaded: dict[int, Record] = {}
+        self._names = entry.names.setdefault(table.number, {})
 
     def resolve(self, changes: Sequence[Change]) -> list[list[Record]]:
         """For each change, the records that its ids name: none, one, or more that turn out to be one."""
@@ -39,8 +40,7 @@ class Links:
             successor, life = successors.get(change.id, (0, 0))
             if successor and change.counter > life and change.action != "delete":
                 # The sender forgot, with its ledger, that this key has had an earlier record.
-                numbers[change.id] = successor
-                self._entry.names.append((self._table.number, change.id, successor))
+                numbers[change.id] = self._names[change.id] = successor
             found.append(self._distinct(numbers[name] for name in (change.id, *change.aliases) if name in numbers))
         return found
 
@@ -59,15 +59,15 @@ class Links:
     def remember(self, record: Record, names: Iterable[str]) -> None:
         for name in names:
             if name not in record.names:
-                record.names.append(name)
-                self.point(name, record)
+                record.names += (name,)
+                self._names[name] = record.number
+                if "#" in name:
+                    self._note_successor(name, record)
 
-    def point(self, name: str, record: Record) -> None:
-        self._entry.names.append((self._table.number, name, record.number))
-        if "#" in name:
-            base, _, life = name.rpartition("#")
-            if life.isdecimal() and len(life) < 19:
-                self._entry.successors.append((self._table.number, base, record.number, int(life)))
+    def _note_successor(self, name: str, record: Record) -> None:
+        base, _, life = name.rpartition("#")
+        if life.isdecimal() and len(life) < 19:
+            self._entry.successors.append((self._table.number, base, record.number, int(life)))
 
     def seat(self, record: Record, key: str, typed_key: Key, holder: Record | None) -> Record:
         """Give a record the row under `key`, which `holder` had, and return the record that goes on."""
@@ -85,13 +85,13 @@ class Links:
 
     def merge_into(self, record: Record, other: Record) -> None:
         ours = own_names(self._context, self._table, other)
-        record.names = list(dict.fromkeys([*record.names, *other.names, *ours]))
+        record.names = tuple(dict.fromkeys([*record.names, *other.names, *ours]))
         other.bury()
-        other.moved_to, other.names = record.number, []
+        other.moved_to, other.names = record.number, ()
         self._entry.records[other.number] = other
 
     def _look_up(self, names: Sequence[str]) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
-        sql = "SELECT name, record, successor, life FROM names WHERE tbl = ? AND name IN"
+        sql = "SELECT name, record, successor, life FROM wanted CROSS JOIN names ON name = value AND tbl = ?"
         rows = self._ledger.among(sql, names, self._table.number)
         numbers = {name: number for name, number, _, _ in rows if number}
         successors = {name: (successor, life) for name, _, successor, life in rows if successor}

@@ -92,16 +92,14 @@ class Noter:
         if not (arrival.is_keyless and step.match):
             self._links.remember(record, (arrival.change.id, *arrival.change.aliases))
         if record.disowned_by or arrival.is_delete:
-            others = [sender for sender in record.disowned_by if sender != arrival.sender]
-            record.disowned_by = others + [arrival.sender] * (arrival.is_delete and step.action != "delete")
+            others = tuple([sender for sender in record.disowned_by if sender != arrival.sender])
+            record.disowned_by = others + (arrival.sender,) * (arrival.is_delete and step.action != "delete")
         self._entry.records[record.number] = record
 
     def _start(self, step: Step, record: Record) -> None:
         """The versions of a new row."""
         change, mapped = step.arrival.change, step.mapped or {}
-        record.alive, record.version = True, change.version
-        record.topics.clear()
-        record.fields.clear()
+        record.alive, record.version, record.topics, record.fields = True, change.version, {}, {}
         for column in mapped if change.fields else self._constant:
             if (version := self._targets[column].version(change)) != change.version:
                 record.fields[column] = version

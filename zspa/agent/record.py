@@ -23,7 +23,7 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The published columns, as last captured or read back."""
     received: bytes = b"{}"
     """The other columns that we wrote, as read back."""
-    names: list[str] = []
+    names: tuple[str, ...] = ()
     """The ids that other solutions, or our own earlier rows, have for it."""
     fields: dict[str, Version] = {}
     deleted: Version = NEVER
@@ -35,10 +35,10 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     moved_to: int = 0
     """The number of the record that continues this one."""
     topics: dict[str, str] = {}
-    """Where each publish block last placed it."""
+    """Where each publish block last placed it. Records share these, so replace one rather than change it."""
     withheld: bool = False
     """Its latest state came from the only peers who would have read it, so it was not published."""
-    disowned_by: list[str] = []
+    disowned_by: tuple[str, ...] = ()
     """Senders whose delete of it did not take effect."""
 
     @staticmethod
@@ -107,8 +107,8 @@ class Entry(msgspec.Struct):
     """What the ledger takes in one transaction."""
 
     records: dict[int, Record] = {}
-    names: list[tuple[int, str, int]] = []
-    """Table, name and record."""
+    names: dict[int, dict[str, int]] = {}
+    """By table, the record that each name stands for."""
     successors: list[tuple[int, str, int, int]] = []
     """Table, name without its life, the record that has the key now, and that record's life."""
     parcels: list[Parcel] = []

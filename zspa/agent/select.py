@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from zspa.agent.change import FORMAT, MEMBER, Change, record_id, solution_of
+from zspa.agent.change import FORMAT, JUST_MADE, MEMBER, Change, record_id, solution_of
 from zspa.agent.connectors.tables import Row
 from zspa.agent.expressions import Scope
 from zspa.agent.flows import Inflow
@@ -93,18 +93,24 @@ def read(letter: Letter, counter: Counter) -> tuple[Row, Change | None]:
         raise discard("not an object", "the body must be one JSON object")
     if (member := body.pop(MEMBER, None)) is None:
         return body, None
-    if type(member) is dict and type(found := member.get("format")) is int and found > FORMAT:
-        text = f"{MEMBER} has format {found}, and this zspa reads {FORMAT}; upgrade zspa, then replay the message"
-        raise Declined(Outcome("dead", "newer format", text))
     try:
         change = msgspec.convert(member, Change)
     except msgspec.ValidationError as error:
-        raise Declined(Outcome("dead", "malformed change", f"{MEMBER}: {error}")) from None
+        raise Declined(_unreadable(member, error)) from None
     if solution_of(change.id) != letter.sender or not counter.is_credible(change.counter):
         raise Declined(
             Outcome("dead", "malformed change", f"{MEMBER} has an id or counter that its sender cannot give")
         )
+    if change.version is JUST_MADE:
+        change.version = ((change.counter, letter.sender),)
     return body, change
+
+
+def _unreadable(member: object, error: msgspec.ValidationError) -> Outcome:
+    if type(member) is dict and type(found := member.get("format")) is int and found > FORMAT:
+        text = f"{MEMBER} has format {found}, and this zspa reads {FORMAT}; upgrade zspa, then replay the message"
+        return Outcome("dead", "newer format", text)
+    return Outcome("dead", "malformed change", f"{MEMBER}: {error}")
 
 
 def check(inflow: Inflow, letter: Letter, body: Row, change: Change | None, scope: Scope) -> None:
@@ -135,7 +141,7 @@ def foreign_change(inflow: Inflow, letter: Letter, sender: str, body: Row, count
         raise discard("no source key", f"the body has no {missing[0]!r}")
     if any(isinstance(body[field], list | dict) for field in inflow.block.source_key):
         raise Invalid("a source_key must be text or a number")
-    kind = letter.subject.partition(".")[0].replace("/", "%2F")
+    kind = key_text((letter.subject.partition(".")[0],))
     # Without a key, only the message's id tells that it has come before.
     key = key_text(tuple(body[field] for field in inflow.block.source_key)) or f"%@{key_text((letter.id,))}"
     return Change(FORMAT, "update", record_id(sender, 0, kind, key), "", counter, ((counter, sender),))

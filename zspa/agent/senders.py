@@ -1,6 +1,6 @@
 """What an agent remembers of each solution that sends to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -40,14 +40,14 @@ class Audience(msgspec.Struct, frozen=True):
     """The domain's own name for each that it knows, by the name in our ledger."""
     hears_all: bool
 
-    def told(self, names: list[str]) -> list[str]:
+    def told(self, names: Iterable[str]) -> tuple[str, ...]:
         told = []
         for name in names:
             if known_as := self.solutions.get(solution := solution_of(name)):
                 told.append(known_as + name[len(solution) :])
             elif self.hears_all:
                 told.append(name)
-        return told
+        return tuple(told)
 
 
 class Senders:
@@ -105,7 +105,7 @@ class Senders:
         if sender.local_name != sender.name:
             change.id = self.localise(sender.domain, change.id)
         if change.aliases:
-            change.aliases = [self.localise(sender.domain, alias) for alias in change.aliases]
+            change.aliases = tuple([self.localise(sender.domain, alias) for alias in change.aliases])
             for solution in map(solution_of, change.aliases):
                 if solution not in sender.mentions and len(sender.mentions) < _MOST_MENTIONS:
                     sender.mentions.add(solution)

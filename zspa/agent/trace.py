@@ -18,7 +18,7 @@ def history(engine: Engine, kind: str, key: str) -> list[Event]:
     senders = ledger.fact("senders", list[Sender], [])
     names = {record_id(one.local_name, one.database, kind, text) for one in senders for text in keys}
     records = [record for number, name in tables.items() if name in ours for record in ledger.ever_keyed(number, keys)]
-    sql = "SELECT record, successor FROM names WHERE tbl = ? AND name IN"
+    sql = "SELECT record, successor FROM wanted CROSS JOIN names ON name = value AND tbl = ?"
     linked = [number for table in tables for row in ledger.among(sql, list(names), table) for number in row if number]
     while linked:
         records += (found := list(ledger.numbered(linked).values()))

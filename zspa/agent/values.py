@@ -5,6 +5,7 @@ Numbers keep their digits, dates and times are ISO 8601 text, and bytes are `{"$
 
 import base64
 import math
+import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import compress
@@ -18,6 +19,8 @@ _BYTES = "$bytes"
 _PLAIN = frozenset({str, int, bool, type(None)})
 _FRACTIONS = frozenset({float, Decimal})
 _NESTED_OR_BINARY = frozenset({bytes, bytearray, memoryview, list, tuple, dict})
+_RESERVED = re.compile("[%,/#\n\0]")
+"""In ids, in the journal, and for SQLite's JSON functions."""
 
 encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 """For values that have been through `spelled`."""
@@ -90,4 +93,4 @@ def key_texts(columns: Iterable[Any], rows: Sequence[Row] | Sequence[Key]) -> li
 
 def _part_text(part: Any) -> str:
     text = part if isinstance(part, str) else to_json(part).strip('"')
-    return text.replace("%", "%25").replace(",", "%2C").replace("/", "%2F").replace("#", "%23").replace("\n", "%0A")
+    return _RESERVED.sub(lambda found: f"%{ord(found[0]):02X}", text)

@@ -109,6 +109,10 @@ class Database:
         cursor.execute(sql, parameters)
         return list(cursor.fetchall()) if cursor.description else []
 
+    def insert_all(self, cursor: Any, sql: str, rows: list[Key]) -> None:
+        """Insert rows whose keys are known. `sql` is for one row, and returns nothing."""
+        cursor.executemany(sql, rows)
+
     def insert(self, cursor: Any, sql: str, rows: list[Key], serial: bool) -> list[Key]:
         """Insert rows and return the keys that they were given. Unless these are `serial`, `sql` returns them."""
         keys = []

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from zspa.agent.connectors.databases.base import LOCK_SECONDS, Database, Query
 from zspa.agent.connectors.tables import Column, Key
+from zspa.agent.inserts import insert_all
 from zspa.errors import ConfigError, Error
 
 
@@ -85,6 +86,9 @@ class SQLite(Database):
         finally:
             cursor.connection.text_factory = _text_or_bytes
         return super().fetch(cursor, sql, parameters)
+
+    def insert_all(self, cursor: Any, sql: str, rows: list[Key]) -> None:
+        insert_all(cursor, sql, rows)
 
     def fingerprint(self, query: Query, listings: Sequence[tuple[str, int]]) -> object:
         return query("PRAGMA data_version")
