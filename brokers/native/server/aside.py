@@ -151,6 +151,8 @@ class Aside:
 
     def occupied(self, lanes: Collection[str | None]) -> set[str]:
         """Those of `lanes` that have a row. Mostly few have, and listing those is quicker than asking about each."""
+        if not lanes:
+            return set()
         few = len(lanes) // 8
         listed = {lane for (lane,) in self._store.read(_FIRST_LANES, (self._id, few + 2))} - {"", None}
         if len(listed) <= few:
@@ -163,7 +165,7 @@ class Aside:
 
     def promote(self, lanes: Collection[str]) -> None:
         """Each of `lanes` has lost its head. Make the first row behind it due."""
-        if lanes and (lanes := self.occupied(lanes)):
+        if lanes := self.occupied(lanes):
             first = f"SELECT rowid FROM {_IN_LANES} AND lane = ? ORDER BY offset LIMIT 1"
             update = f"UPDATE aside SET state = {State.WAITING} WHERE rowid = ({first})"
             self._store.write_each(update, ((self._id, lane) for lane in lanes))
