@@ -18,3 +18,10 @@ def make_site(tmp_path):
 @pytest.fixture
 def site(make_site):
     return make_site("site")
+
+
+@pytest.fixture
+def forked_commands(monkeypatch):
+    from tests.forked import run_forked
+
+    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))

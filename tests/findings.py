@@ -1,15 +1,5 @@
 """For the tests of `zspa-node check`."""
 
-import pytest
-
-from tests.forked import run_forked
-from tests.sites import SiteDriver
-
-
-@pytest.fixture(autouse=True)
-def quick_commands(monkeypatch):
-    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))
-
 
 def faults(site, *arguments, status=0):
     """What `check` finds wrong. Each must say what to do."""

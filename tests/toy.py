@@ -123,3 +123,7 @@ def install(folder):
     (distribution / "entry_points.txt").write_text("[zspa.kinds]\ntoy = toy_kind:ToySettings\n")
     (folder / "toy_kind.py").symlink_to(__file__)
     return folder
+
+
+def offer_to(site):
+    site.env["PYTHONPATH"] = str(install(site.folder.with_name("plugins")))

@@ -1,9 +1,6 @@
 import pytest
 
-from tests.forked import run_forked
-from tests.sites import SiteDriver
-
 
 @pytest.fixture(autouse=True)
-def quick_commands(monkeypatch):
-    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))
+def quick_commands(forked_commands):
+    """For every test in this folder."""

@@ -9,8 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.forked import run_forked
-from tests.sites import SiteDriver, free_port, wait_until
+from tests.sites import free_port, wait_until
 
 PEOPLE = "CREATE TABLE people (id INTEGER PRIMARY KEY, email TEXT, city TEXT CHECK (city <> 'bad'));"
 ROWS = """WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {})
@@ -39,9 +38,7 @@ TWO_WAY = file(
 
 
 @pytest.fixture
-def start(site, monkeypatch):
-    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))
-
+def start(site, forked_commands):
     def start(toml=None, rows=3):
         site.configure(toml or file())
         site.edit("crm.db", PEOPLE + ROWS.format(rows))

@@ -8,10 +8,12 @@ from contextlib import closing
 import pytest
 
 from tests.end_to_end.companies import CRM, add, broker, printed, with_crm, with_erp
-from tests.findings import faults, quick_commands  # noqa: F401
+from tests.findings import faults
 from tests.loopback_api import Reply, serving
 from tests.sites import free_port
 from zspa.cli.commands.demo.site import CONFIGURATION, DemoSite
+
+pytestmark = pytest.mark.usefixtures("forked_commands")
 
 
 @pytest.fixture

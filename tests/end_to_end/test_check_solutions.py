@@ -12,9 +12,11 @@ import trustme
 
 from tests.end_to_end.companies import CRM, with_crm
 from tests.engine_servers import Nats
-from tests.findings import faults, quick_commands  # noqa: F401
+from tests.findings import faults
 from tests.loopback_api import Reply, serving
 from tests.sites import free_port
+
+pytestmark = pytest.mark.usefixtures("forked_commands")
 
 
 def publishing(name, solution, table="people", fields=("name",), more=""):

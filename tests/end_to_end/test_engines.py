@@ -13,12 +13,14 @@ from pathlib import Path
 import pytest
 
 from tests.engine_servers import Nats, write_certificates
-from tests.forked import run_forked
 from tests.installed import module
-from tests.sites import ZSPA_NODE, SiteDriver, example, free_port, wait_until
+from tests.sites import ZSPA_NODE, example, free_port, wait_until
 from tests.stock_clients import stock_client
 
-pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+pytestmark = [
+    pytest.mark.usefixtures("forked_commands"),
+    pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated"),
+]
 
 CHINOOK = Path(__file__).parents[3] / "shared/chinook"
 TABLE = "CREATE TABLE sales (id INTEGER PRIMARY KEY, item TEXT CHECK (item <> 'bad'));"
@@ -42,11 +44,6 @@ table = "sales"
 map = { item = "item" }
 """
 TRUSTING_BOOKS = BOOKS.replace("[[", 'trust = ["till"]\n[[')
-
-
-@pytest.fixture(autouse=True)
-def forked_commands(monkeypatch):
-    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))
 
 
 def domain(url):

@@ -7,18 +7,14 @@ import httpx
 import psutil
 import pytest
 
-from tests.forked import run_forked
-from tests.sites import PATIENCE_SECONDS, SiteDriver, free_port, wait_until
+from tests.sites import PATIENCE_SECONDS, free_port, wait_until
 from zspa import ConfigError
 from zspa.cli.commands.catalogue import hub_of
 from zspa.cli.file.configuration import Configuration
 
+pytestmark = pytest.mark.usefixtures("forked_commands")
+
 TOKEN = {"Authorization": "Bearer open-sesame"}
-
-
-@pytest.fixture(autouse=True)
-def forked_commands(monkeypatch):
-    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))
 
 
 def listing(port, headers):

@@ -30,8 +30,8 @@ class Parent(zspa.Actor):
 
 
 @pytest.fixture
-def site(site, tmp_path):
-    site.env["PYTHONPATH"] = str(toy.install(tmp_path / "plugins"))
+def site(site):
+    toy.offer_to(site)
     site.configure("[run]\nhung_after = '500ms'\n[toy.a]")
     return site
 

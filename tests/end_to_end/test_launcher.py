@@ -15,8 +15,8 @@ from tests.sites import ZSPA_NODE, example, has_ended, wait_until
 
 
 @pytest.fixture
-def site(site, tmp_path):
-    site.env["PYTHONPATH"] = str(toy.install(tmp_path / "plugins"))
+def site(site):
+    toy.offer_to(site)
     site.configure("[toy.a]\n[toy.b]")
     return site
 

@@ -31,8 +31,8 @@ class App(zspa.SimpleConnector):
 """
 
 
-def test_a_json_log_tells_of_failures_without_the_records_that_caused_them(site, tmp_path):
-    site.env["PYTHONPATH"] = str(toy.install(tmp_path / "plugins"))
+def test_a_json_log_tells_of_failures_without_the_records_that_caused_them(site):
+    toy.offer_to(site)
     site.configure(FAULTY + "[toy.a]")
     (site.folder / "people.csv").write_text(f"name,town\n{SECRET},Bath\n{SECRET},Wells\n")
     (site.folder / "app.py").write_text(APP)
@@ -97,8 +97,8 @@ def samples(response):
     return [(sample.name, sample.labels, sample.value) for family in families for sample in family.samples]
 
 
-def test_metrics_and_health_follow_the_actors_and_a_reload(site, tmp_path):
-    site.env["PYTHONPATH"] = str(toy.install(tmp_path / "plugins"))
+def test_metrics_and_health_follow_the_actors_and_a_reload(site):
+    toy.offer_to(site)
     port, word = free_port(), 'a "quoted"\\ word\n} 1'
     text = f"[toy.a]\nword = {json.dumps(word)}\n[toy.b]\nflaw = 'needy'\n[metrics]\nlisten = '127.0.0.1:{port}'\n"
     site.configure(text)

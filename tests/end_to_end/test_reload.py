@@ -34,8 +34,8 @@ def processes(launcher):
     return {child.cmdline()[-1]: child.pid for child in psutil.Process(launcher.process.pid).children()}
 
 
-def test_only_what_changed_restarts_and_a_bad_file_changes_nothing(site, tmp_path):
-    site.env["PYTHONPATH"] = str(toy.install(tmp_path / "plugins"))
+def test_only_what_changed_restarts_and_a_bad_file_changes_nothing(site):
+    toy.offer_to(site)
     site.configure("[toy.same]\n[toy.changed]\n[toy.gone]")
     launcher = site.run()
     first = processes(launcher)
@@ -60,7 +60,7 @@ def test_only_what_changed_restarts_and_a_bad_file_changes_nothing(site, tmp_pat
     assert site.json("status", "changed")[0]["details"]["word"] == "second"
 
 
-def test_signals_in_the_middle_of_a_reload_are_not_lost(site, tmp_path):
+def test_signals_in_the_middle_of_a_reload_are_not_lost(site):
     def begin_a_slow_reload(word):
         (site.folder / "a.draining").unlink(missing_ok=True)
         in_hand.touch()
@@ -68,7 +68,7 @@ def test_signals_in_the_middle_of_a_reload_are_not_lost(site, tmp_path):
         launcher.process.send_signal(signal.SIGHUP)
         wait_until((site.folder / "a.draining").exists)
 
-    site.env["PYTHONPATH"] = str(toy.install(tmp_path / "plugins"))
+    toy.offer_to(site)
     site.configure("[toy.a]")
     launcher, in_hand = site.run(), site.folder / "a.in-hand"
     begin_a_slow_reload("second")

@@ -6,14 +6,17 @@ import signal
 from types import SimpleNamespace
 
 import psutil
+import pytest
 from click.testing import CliRunner
 
-from tests.findings import faults, quick_commands  # noqa: F401
+from tests.findings import faults
 from tests.sites import wait_until
 from zspa.cli.commands.demo.site import DemoSite
 from zspa.cli.diagnosis import health
 from zspa.cli.main import main
 from zspa.cli.reaching.presence import Presence
+
+pytestmark = pytest.mark.usefixtures("forked_commands")
 
 
 def here(site, *arguments):

@@ -15,8 +15,7 @@ import pytest
 
 from brokers.native.server.core import BrokerCore
 from tests.end_to_end.companies import CRM, ERP, add, await_debtors, broker, debtors, known, printed, with_crm, with_erp
-from tests.forked import run_forked
-from tests.sites import ZSPA_NODE, SiteDriver, free_port, wait_until
+from tests.sites import ZSPA_NODE, free_port, wait_until
 from zspa.identity.folder import load_identity
 from zspa.identity.keys import Identity
 from zspa.identity.secrets import FileSecrets
@@ -24,10 +23,7 @@ from zspa.trust.codes import TrustCode
 from zspa.trust.records import Own
 from zspa.trust.store import KeyringStore
 
-
-@pytest.fixture(autouse=True)
-def quick_commands(monkeypatch):
-    monkeypatch.setattr(SiteDriver, "execute", staticmethod(run_forked))
+pytestmark = pytest.mark.usefixtures("forked_commands")
 
 
 @pytest.fixture
