@@ -9,6 +9,7 @@ import zspa
 from zspa.agent.connectors.tables import Column
 from zspa.agent.convert import converter
 from zspa.agent.expressions import Expression, Scope
+from zspa.agent.spellings import number_readings
 
 
 def fitted(kind, text):
@@ -79,6 +80,23 @@ def test_an_ambiguous_date_is_never_guessed(day, spelling):
         with pytest.raises(zspa.Invalid, match=r"ambiguous.*\| date\("):
             fitted("date", text)
     assert Expression(f"x | date('{spelling}')").evaluate({"x": text}, Scope({})) == day
+
+
+@pytest.mark.parametrize("clock", [" 14:30", " 14:30:00", " 2:30 PM", ", 2:30:00 PM", " 2:30:00PM", "T14:30"])
+def test_the_filter_that_an_ambiguous_moment_names_reads_it(clock):
+    with pytest.raises(zspa.Invalid, match="ambiguous") as refusal:
+        fitted("datetime", f"1/2/2024{clock}")
+    advised = Expression("x " + str(refusal.value).split("`")[3])
+    assert advised.evaluate({"x": f"1/2/2024{clock}"}, Scope({})) == datetime(2024, 2, 1, 14, 30)
+
+
+def test_digits_that_a_space_parts_are_not_joined_into_a_time():
+    with pytest.raises(zspa.Invalid, match="is not a time"):
+        fitted("time", "1 2:30")
+
+
+def test_an_exponent_beyond_any_number_has_no_reading():
+    assert number_readings("1,5e" + "9" * 30) == {}
 
 
 @pytest.mark.parametrize("text", ["31.01.24", "45322", "30.02.2024", "soon", "2024-01-31 25:00", "1/31/2024 10:00 EST"])

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -10,7 +11,8 @@ from functools import lru_cache
 from zspa.errors import Invalid
 
 _LONGEST = 2000
-_PLAIN = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|NaN|-?Infinity", re.ASCII)
+_EXPONENT = r"(?:[eE][-+]?\d{1,9})?"
+_PLAIN = re.compile(rf"[-+]?(?:\d+(?:\.\d*)?|\.\d+){_EXPONENT}|NaN|-?Infinity", re.ASCII)
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-|-(.+)")
 _CURRENCY = " $€£¥₹"
 _THOUSANDS = {".": "[, '’]", ",": "[. '’]"}
@@ -18,18 +20,19 @@ _THOUSANDS = {".": "[, '’]", ",": "[. '’]"}
 _NUMBER = {
     mark: re.compile(
         rf"\+?(?P<whole>\d*|[1-9]\d{{0,2}}(?:(?:{gap}\d{{3}})*|(?:,\d\d)+){gap}\d{{3}})"
-        rf"(?:[{mark}](?P<fraction>\d+(?:[eE][-+]?\d+)?))?"
+        rf"(?:[{mark}](?P<fraction>\d+{_EXPONENT}))?"
     )
     for mark, gap in _THOUSANDS.items()
 }
 
-_DAY_AND_TIME = re.compile(r"(.+?)(?:(?:,? |T)(\d\d?:\d\d.*))?")
+_DAY_AND_TIME = re.compile(r"(?P<day>.+?)(?:(?P<gap>,? |T)(?P<time>\d\d?:\d\d.*))?")
+_BEFORE_ZONE = re.compile(r" (?=[-+Z])")
 _NUMERIC_DAYS = ("%Y{0}%m{0}%d", "%d{0}%m{0}%Y", "%m{0}%d{0}%Y")
 _DAY_SPELLINGS = (
     *(order.format(gap) for gap in "/.-" for order in _NUMERIC_DAYS),
     *(form.format(month) for month in ("%b", "%B") for form in ("%d {} %Y", "%d. {} %Y", "%d-{}-%Y", "{} %d, %Y")),
 )
-_TIME_SPELLINGS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
+_TIME_SPELLINGS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p")
 
 
 def read_number(text: str, mark: str | None = None) -> Decimal:
@@ -70,27 +73,23 @@ def read_moment(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     parts = _DAY_AND_TIME.fullmatch(_tidied(text))
-    readings = day_readings(parts[1]) if parts else {}
-    if not parts or not readings:
+    if not parts or not (readings := day_readings(parts["day"])):
         raise Invalid(f"{text[:80]!r} is not a date; if it is one, give its spelling in `map`, as `| date('%d.%m.%y')`")
     if len(set(readings.values())) > 1:
         spelling = next(iter(readings))
-        fix = f"datetime('{spelling} %H:%M{':%S' * (parts[2].count(':') > 1)}')" if parts[2] else f"date('{spelling}')"
+        clock = parts["time"] and next((form for form, _ in _readings(parts["time"], _TIME_SPELLINGS)), "%H:%M:%S")
+        fix = f"datetime('{spelling}{parts['gap']}{clock}')" if clock else f"date('{spelling}')"
         raise Invalid(
             f"{text!r} is ambiguous: it may be {' or '.join(map(str, readings.values()))}; "
             f"give its spelling in `map`, as `| {fix}` if the day comes first"
         )
-    return datetime.combine(next(iter(readings.values())), read_time(parts[2]) if parts[2] else time())
+    return datetime.combine(next(iter(readings.values())), read_time(parts["time"]) if parts["time"] else time())
 
 
 @lru_cache(maxsize=4096)
 def day_readings(text: str) -> dict[str, date]:
     """What `text` means under each spelling that it fits."""
-    readings = {}
-    for spelling in _DAY_SPELLINGS:
-        with suppress(ValueError):
-            readings[spelling] = datetime.strptime(text, spelling).date()
-    return readings
+    return {spelling: moment.date() for spelling, moment in _readings(text, _DAY_SPELLINGS)}
 
 
 def read_time(text: str) -> time:
@@ -98,11 +97,16 @@ def read_time(text: str) -> time:
     # Python would take "12.30" for 0.3 seconds past noon.
     if ":" in text:
         with suppress(ValueError):
-            return time.fromisoformat(text.replace("UTC", "Z").replace(" ", ""))
-        for spelling in _TIME_SPELLINGS:
-            with suppress(ValueError):
-                return datetime.strptime(text, spelling).time()
+            return time.fromisoformat(_BEFORE_ZONE.sub("", text.replace("UTC", "Z")))
+        for _, moment in _readings(text, _TIME_SPELLINGS):
+            return moment.time()
     raise ValueError(f"{text!r} is not a time of day")
+
+
+def _readings(text: str, spellings: Iterable[str]) -> Iterator[tuple[str, datetime]]:
+    for spelling in spellings:
+        with suppress(ValueError):
+            yield spelling, datetime.strptime(text, spelling)
 
 
 def _tidied(text: str) -> str:
