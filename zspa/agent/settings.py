@@ -155,7 +155,7 @@ class AgentSettings(TrustingSettings):
 
     def needs_trust(self, need: Need) -> bool:
         if need.right == "publish":
-            return any(block.seal and need.topic in block.topics for block in self.publish)
+            return any(one.seal and one.domain == need.domain and need.topic in one.topics for one in self.publish)
         route = need.domain, need.topic
         return any(split_topic(block.topic) == route and not block.accept_unsealed for block in self.receive)
 
