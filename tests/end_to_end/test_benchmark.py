@@ -20,8 +20,10 @@ def bench(*arguments):
 
 def test_the_pipeline_row_gives_a_ratio_to_each_peer():
     program("redis-server"), program("nats-server"), module("redis"), module("nats")
+    program("rabbitmq-server"), module("pika")
     printed = bench("pipeline", "--scale", "0.01")
-    assert re.findall(r"^ +(Redis|NATS) .* msg/s .* ours is [\d.]+x$", printed, re.M) == [*["Redis"] * 3, "NATS"]
+    peers = re.findall(r"^ +(\w+) .* msg/s .* ours is [\d.]+x$", printed, re.M)
+    assert peers == [*["Redis"] * 3, "NATS", "RabbitMQ"]
 
 
 def test_the_hub_row_gives_a_ratio_to_an_empty_handler():

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
 
 import psutil
 
 import zspa
 from benchmarks.broker import Broker, memory_samples, resident_megabytes
+from benchmarks.crowd import invite_shops, joined
 from benchmarks.growth import growth_figures, with_growth
 from benchmarks.row import Row
 from zspa.bus.names import BACKPLANE
@@ -28,21 +28,19 @@ def _fleet(outer, count):
     with outer.apart() as trial:
         broker = Broker(trial)
         office = broker.invite("office", manager=True)
-        shops = asyncio.run(_invite(*office, count))
+        shops, codes = asyncio.run(_invite(*office, count))
         with memory_samples(broker.process) as memory:
-            costs, shops_seconds = trial.together((_office, *office, count), (_shops, shops))
+            costs, shops_seconds = trial.together((_office, *office, count), (_shops, shops, codes))
     return costs | {_SHOP: shops_seconds / count, _BROKER_MEMORY: max(memory)}
 
 
 async def _invite(folder, invitation, count):
-    """Each shop's folder, invitation and trust code."""
+    """Each shop's folder and invitation, and a trust code for each."""
     rights = zspa.Rights(publish=("sales",), subscribe=("prices",))
     async with zspa.Node(folder) as node:
         office = await node.seal(await node.join(invitation))
-        return [
-            (folder.with_name(name), await office.plain.invite(name, rights), await office.trust_code(_TOPICS))
-            for name in (f"shop-{number}" for number in range(count))
-        ]
+        shops = await invite_shops(office.plain, folder, count, rights)
+        return shops, [await office.trust_code(_TOPICS) for _ in shops]
 
 
 async def _office(ready, folder, invitation, count):
@@ -60,7 +58,7 @@ async def _office(ready, folder, invitation, count):
         return costs | {_STORED: backplane.size_bytes / 1e6, _OFFICE_MEMORY: resident_megabytes(psutil.Process())}
 
 
-async def _shops(ready, shops):
+async def _shops(ready, shops, codes):
     async def trade(shop, code):
         async with shop.subscribe("prices", shop.member) as prices:
             await shop.trust(code, _TOPICS, wait=60)
@@ -69,14 +67,11 @@ async def _shops(ready, shops):
                 await _take(prices, _MESSAGES)
                 await _send(shop, "sales", 1)
 
-    async with AsyncExitStack() as stack:
-        joined = []
-        for folder, invitation, code in shops:
-            node = await stack.enter_async_context(zspa.Node(folder))
-            joined.append((await node.seal(await node.join(invitation)), code))
+    async with joined(shops) as members:
+        sealed = [await node.seal(domain) for node, domain in members]
         await asyncio.to_thread(ready)
         cpu = time.process_time()
-        await asyncio.gather(*(trade(*each) for each in joined))
+        await asyncio.gather(*map(trade, sealed, codes))
         return time.process_time() - cpu
 
 
