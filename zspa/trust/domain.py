@@ -21,7 +21,7 @@ from zspa.trust.keyring import DEFAULT_ROTATION_SECONDS
 from zspa.trust.memory import Memory, erase_temporary
 from zspa.trust.origins import Claims, Origin, TopicReader
 from zspa.trust.proofs import MAX_LEAVES
-from zspa.trust.publisher import SealedPublisher
+from zspa.trust.publisher import SealedPublisher, check_sealable
 from zspa.trust.recipients import Recipients
 from zspa.trust.refusals import KeyMissing, Refused
 from zspa.trust.relations import Relations, listed
@@ -109,9 +109,17 @@ class SealedDomain(Relations, Domain):
             return self.plain.publisher(topic, window)
         batch = max(1, min(MAX_LEAVES, window // 2))
         plain = self.plain.publisher(topic, window - batch + 1)
-        self.exchange.publishes.add(topic)
-        claims = Claims(self._keyring, Origin(self.member, self.id), strict=self.strict_subjects)
-        return SealedPublisher(plain, partial(self._sealer, topic), claims, batch)
+        return SealedPublisher(plain, partial(self._sealer, topic), self._begin_publishing(topic), batch)
+
+    async def seal_each(self, topic: str, messages: Sequence[Message]) -> list[Message]:
+        """For publishing on `plain`. They share signatures, yet each opens without the others."""
+        claims = self._begin_publishing(topic)
+        for message in messages:
+            check_sealable(message, claims)
+        sealer = await self._sealer(topic)
+        return [
+            each for at in range(0, len(messages), MAX_LEAVES) for each in sealer.seal(messages[at : at + MAX_LEAVES])
+        ]
 
     def subscribe(
         self,
@@ -189,6 +197,10 @@ class SealedDomain(Relations, Domain):
         finally:
             await self.plain.close()
             self._store.close()
+
+    def _begin_publishing(self, topic: str) -> Claims:
+        self.exchange.publishes.add(topic)
+        return Claims(self._keyring, Origin(self.member, self.id), strict=self.strict_subjects)
 
     async def _sealer(self, topic: str) -> Sealer:
         """A key is on disk, and posted to its readers, before anything is sealed with it."""

@@ -14,6 +14,15 @@ from zspa.trust.sealing import SIGNATURE, VIA, Sealer
 _MAX_BATCH_BYTES = 1024 * 1024
 
 
+def check_sealable(message: Message, claims: Claims) -> None:
+    """What a domain or a receiver would refuse is an error now, and not that of a whole batch later."""
+    pack(message)
+    if SIGNATURE in message.properties or VIA in message.properties:
+        raise Invalid(f"a sealed message cannot have a property {SIGNATURE!r} or {VIA!r}; rename it")
+    if objection := claims.objection(message):
+        raise Forbidden(f"the message cannot be sent: {objection}")
+
+
 class SealedPublisher(Publisher):
     """A batch is sealed when it is full, or else on the loop's next turn. Nothing waits on a timer."""
 
@@ -37,7 +46,9 @@ class SealedPublisher(Publisher):
                 self._follow_up.cancel()
 
     async def send(self, message: Message) -> None:
-        self._check(message)
+        if self._error:
+            raise self._error
+        check_sealable(message, self._claims)
         self._unsealed.append(message)
         self._unsealed_bytes += len(message.body)
         if len(self._unsealed) >= self._batch or self._unsealed_bytes >= _MAX_BATCH_BYTES:
@@ -48,16 +59,6 @@ class SealedPublisher(Publisher):
     async def flush(self) -> None:
         await self._forward()
         await self._plain.flush()
-
-    def _check(self, message: Message) -> None:
-        """What a domain or a receiver would refuse is an error now, and not that of a whole batch later."""
-        if self._error:
-            raise self._error
-        pack(message)
-        if SIGNATURE in message.properties or VIA in message.properties:
-            raise Invalid(f"a sealed message cannot have a property {SIGNATURE!r} or {VIA!r}; rename it")
-        if objection := self._claims.objection(message):
-            raise Forbidden(f"the message cannot be sent: {objection}")
 
     async def _forward_the_rest(self) -> None:
         try:
