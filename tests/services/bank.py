@@ -71,8 +71,8 @@ class Bank(AsyncExitStack):
         domain = self.bus if topic == "requests" else self.broker.domain
         return [letter async for letter in domain.dead_letters(topic, topic)]
 
-    async def limit(self, topic):
-        await self._restart_broker({topic: {"max_size": "100kB"}})
+    async def limit(self, topic, max_size="100kB"):
+        await self._restart_broker({topic: {"max_size": max_size}})
 
     async def fill(self, topic, sender):
         """Until the topic takes no more from `sender`."""

@@ -12,7 +12,7 @@ from zspa.services.access import ServiceEntry
 from zspa.services.addresses import split
 from zspa.services.cache import Policy
 from zspa.services.caller import Caller
-from zspa.services.envelopes import Envelope, post
+from zspa.services.envelopes import Envelope, posting_of
 
 
 async def test_p1_one_client_asking_two_things_gets_two_answers(bank):
@@ -82,7 +82,7 @@ async def test_p5_naming_the_reply_queue_of_another_is_refused_on_a_hit_too(bank
         Envelope(document.format("<replyTo>service.balance</replyTo>").encode(), caller="teller"),
     ]
     for number, envelope in enumerate(envelopes):
-        await post(shop, "requests", envelope, recipients=["bus"], id=str(number), ttl=None)
+        await posting_of(shop, "requests", envelope, recipients=["bus"], id=str(number), ttl=None).send()
 
     async def all_dead():
         return len(letters := await bank.dead("requests")) == 3 and letters
@@ -93,8 +93,8 @@ async def test_p5_naming_the_reply_queue_of_another_is_refused_on_a_hit_too(bank
 
 async def test_the_service_learns_the_real_caller_and_its_answer_is_not_shared(bank):
     class Posing(Caller):
-        async def _post(self, request, envelope, id, ttl):
-            await super()._post(request, Envelope(envelope.document, None, "teller", envelope.reply_key), id, ttl)
+        def _address(self, request, envelope, id, ttl):
+            return super()._address(request, Envelope(envelope.document, None, "teller", envelope.reply_key), id, ttl)
 
     assert await ask(bank.teller, client="secret") == "EUR #1"
     with pytest.raises(zspa.Forbidden, match="the teller's"):
@@ -150,14 +150,14 @@ async def allow_replies(bank):
 
 
 async def test_a_response_that_the_domain_forbids_is_kept_and_tried_ever_more_seldom(plain_bank, monkeypatch):
-    bank, caller, tries, publish = plain_bank, Caller(plain_bank.teller), [], plain_bank.cache.publish
+    bank, caller, tries, publisher = plain_bank, Caller(plain_bank.teller), [], plain_bank.cache.publisher
 
-    async def noting(topic, message):
+    def noting(topic, *window):
         if topic == "teller.replies":
             tries.append(time.monotonic())
-        await publish(topic, message)
+        return publisher(topic, *window)
 
-    monkeypatch.setattr(bank.cache, "publish", noting)
+    monkeypatch.setattr(bank.cache, "publisher", noting)
     await forbid_replies(bank)
     saved = await caller.send("balance", "EUR", client="42", live_time=60)
     await eventually(lambda: len(tries) >= 3)

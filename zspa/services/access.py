@@ -48,9 +48,9 @@ class Access:
             raise Forbidden(f"{sender} must seal its requests, unless [router.{self._router}.{table}] has seal = false")
         return caller
 
-    def check_reply(self, sender: str, address: str) -> None:
-        topic, own, entry = addresses.split(address)[0], addresses.replies_of(sender), self._entry(sender)
-        if topic != own and not (entry and any(matches(pattern, topic) for pattern in entry.reply_to)):
+    def check_reply(self, sender: str, topic: str) -> None:
+        own = addresses.replies_of(sender)
+        if topic != own and not ((entry := self._entry(sender)) and _fits_any(entry.reply_to, topic)):
             raise Forbidden(
                 f"{sender} may not have responses sent to {topic}; use {own}, "
                 f"or add it to reply_to in [router.{self._router}.callers.{sender}]"
@@ -77,10 +77,17 @@ class Access:
         return PROXY in self.services and member in self.services[PROXY].providers
 
     def _may_call(self, caller: str, service: str) -> bool:
+        if caller == OPERATOR:
+            return True
         entry = self._entry(caller)
-        return caller == OPERATOR or bool(entry and any(matches(pattern, service) for pattern in entry.services))
+        return bool(entry and _fits_any(entry.services, service))
 
     def _entry(self, caller: str) -> CallerEntry | None:
         """The entry with its very name, or else the first whose pattern fits."""
-        fitting = (entry for pattern, entry in self._callers.items() if matches(pattern, caller))
-        return self._callers.get(caller) or next(fitting, None)
+        return self._callers.get(caller) or next(
+            (entry for pattern, entry in self._callers.items() if matches(pattern, caller)), None
+        )
+
+
+def _fits_any(patterns: list[str], name: str) -> bool:
+    return name in patterns or any(matches(pattern, name) for pattern in patterns)

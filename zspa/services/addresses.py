@@ -29,5 +29,12 @@ def services_of(needs: Iterable[Need]) -> list[str]:
 def split(address: str) -> tuple[str, str]:
     """The topic and subject of a reply address: `TOPIC`, or `MEMBER.replies.SUBJECT`."""
     member, found, rest = f"{address}.".rpartition(f"{_REPLIES}.")
-    topic, subject = (replies_of(member), rest.removesuffix(".")) if found else (address, "")
-    return check_name("reply topic", topic), subject and check_name("reply subject", subject)
+    return (member + _REPLIES, rest[:-1]) if found else (address, "")
+
+
+def check(address: str) -> str:
+    topic, subject = split(address)
+    check_name("reply topic", topic)
+    if subject:
+        check_name("reply subject", subject)
+    return address

@@ -15,6 +15,7 @@ from zspa.services.canonical import read_response, write_request
 from zspa.services.envelopes import Envelope, derived_id, without_sealing
 from zspa.services.inbox import Inbox, Opener, look_for
 from zspa.services.messages import MAX_SECONDS, Format, Json, Request, Text
+from zspa.services.postings import Posting
 from zspa.services.replies import Ticket
 from zspa.trust.domain import SealedDomain
 
@@ -48,7 +49,7 @@ class Caller:
         """Returns once the request is on disk, with a ticket for `collect`. The ticket opens the answer."""
         ticket, request = Ticket.new(), request_for(service, data, client, live_time)
         await self._plain.connected()
-        await self._ask(request, ticket, ticket.subject, None)
+        await self._posting_of(request, ticket, ticket.subject, None).send()
         return str(ticket)
 
     async def collect(self, ticket: str, *, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Text:
@@ -66,17 +67,19 @@ class Caller:
     async def _exchange(self, request: Request, ttl: float) -> bytes:
         ticket, inbox = Ticket.new(), await Inbox.of(self._plain)
         subject = inbox.prefix + ticket.subject
-        with inbox.awaiting(subject, self._opener(ticket)) as document:
-            await self._ask(request, ticket, subject, ttl)
+        document = inbox.ask(self._posting_of(request, ticket, subject, ttl), subject, self._opener(ticket))
+        try:
             return await document
+        finally:
+            inbox.forget(subject)
 
-    async def _ask(self, request: Request, ticket: Ticket, subject: str, ttl: float | None) -> None:
+    def _posting_of(self, request: Request, ticket: Ticket, subject: str, ttl: float | None) -> Posting:
         request = replace(request, reply_to=f"{replies_of(self._plain.member)}.{subject}")
         envelope = Envelope(write_request(request), request.reply_to, "", ticket.key, self._accept_unsealed, ttl)
-        await self._post(request, envelope, derived_id("request", subject), ttl)
+        return self._address(request, envelope, derived_id("request", subject), ttl)
 
-    async def _post(self, request: Request, envelope: Envelope, id: str, ttl: float | None) -> None:
-        await envelopes.post(self._domain, REQUESTS, envelope, recipients=self._routers(), id=id, ttl=ttl)
+    def _address(self, request: Request, envelope: Envelope, id: str, ttl: float | None) -> Posting:
+        return envelopes.posting_of(self._domain, REQUESTS, envelope, recipients=self._routers(), id=id, ttl=ttl)
 
     async def _within(self, seconds: float, what: str, wait: Callable[[], Awaitable[bytes]]) -> bytes:
         if not 0 < seconds <= MAX_SECONDS:

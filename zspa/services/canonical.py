@@ -1,6 +1,7 @@
 """Reads and writes canonical requests and responses, in XML or with the same fields in JSON."""
 
 import re
+from functools import lru_cache
 
 from zspa.bus.names import check_name
 from zspa.errors import ActorFailed, Invalid, TooLarge
@@ -36,26 +37,27 @@ def format_of(document: bytes) -> Format:
 
 def read_request(document: bytes) -> Request:
     """One for the proxy comes back as the request that it holds, with its `live_time`."""
-    fields = _read(document, "request", _REQUEST)
-    service, client = _service(fields, "request"), _name(fields, "client", "request")
+    format = format_of(document)
+    fields = _read(format, document, "request", _REQUEST)
+    service, client = _name(fields, "service", "request"), _name(fields, "client", "request")
     data, live_time = _field(fields, "requestData", "request"), None
     if service == PROXY:
         inner, where = _for_proxy(data), "request for the proxy"
-        service, data = _service(inner, where), _field(inner, "requestData", where)
+        service, data = _name(inner, "service", where), _field(inner, "requestData", where)
         live_time = _seconds(inner, "liveTime", where)
         if service == PROXY:
             raise Invalid("the proxy cannot be asked through itself; name the real service in the requestData")
     reply_to = _name(fields, "replyTo", "request") if "replyTo" in fields else None
-    return Request(service, client, data, live_time=live_time, format=format_of(document), reply_to=reply_to or None)
+    return Request(check_name("service", service), client, data, "", live_time, format, reply_to or None)
 
 
 def salvage_request(document: bytes) -> Request:
     """As much of a malformed request as an error response can use."""
     try:
-        fields = _read(document, "request", ("service", "client", "replyTo"))
+        fields = _read(format_of(document), document, "request", ("service", "client", "replyTo"))
     except (Invalid, TooLarge):
         fields = {}
-    names = {name: str(value).strip() for name, value in fields.items() if _is_name(value)}
+    names = {name: _as_name(value) or "" for name, value in fields.items()}
     service, client = names.get("service", ""), names.get("client", "")
     return Request(service, client, "", format=format_of(document), reply_to=names.get("replyTo") or None)
 
@@ -74,7 +76,7 @@ def write_request(request: Request) -> bytes:
 
 
 def read_response(document: bytes) -> Response:
-    fields = _read(document, "response", _RESPONSE)
+    fields = _read(format_of(document), document, "response", _RESPONSE)
     service, client = _name(fields, "service", "response"), _name(fields, "client", "response")
     if (text := fields.get("error", "").strip()) and not (text.lower() in _NO_ERROR and "responseData" in fields):
         return Response(service, client, failure=Failure(fields.get("errorCode", ActorFailed.code).strip(), text))
@@ -93,9 +95,9 @@ def write_response(response: Response, format: Format) -> bytes:
     return _write(format, "response", fields)
 
 
-def _read(document: bytes, root: str, names: tuple[str, ...]) -> dict[str, Text]:
+def _read(format: Format, document: bytes, root: str, names: tuple[str, ...]) -> dict[str, Text]:
     _check_size(document, root)
-    return (json_form.read if format_of(document) == "json" else xml_form.read)(document, root, names)
+    return (json_form.read if format == "json" else xml_form.read)(document, root, names)
 
 
 def _write(format: Format, root: str, fields: Fields) -> bytes:
@@ -120,11 +122,11 @@ def _for_proxy(data: Text) -> dict[str, Text]:
         return xml_form.read_nested(data, "requestData", _FOR_PROXY)
     if isinstance(data, Json):
         return json_form.read(data, "requestData for the proxy", _FOR_PROXY)
-    words = data.split()
-    if len(words) < 2:
+    head = data.split(maxsplit=1)
+    if len(head) < 2:
         raise Invalid("the requestData for the proxy must be the service, its data and the live time: balance EUR 60")
-    between = data.strip().removeprefix(words[0]).removesuffix(words[-1]).strip()
-    return {"service": Text(words[0]), "requestData": type(data)(between), "liveTime": Text(words[-1])}
+    *between, live_time = head[1].rsplit(maxsplit=1)
+    return {"service": Text(head[0]), "requestData": type(data)(*between), "liveTime": Text(live_time)}
 
 
 def _field(fields: dict[str, Text], name: str, where: str) -> Text:
@@ -134,19 +136,15 @@ def _field(fields: dict[str, Text], name: str, where: str) -> Text:
 
 
 def _name(fields: dict[str, Text], name: str, where: str) -> str:
-    if not _is_name(value := _field(fields, name, where)):
+    if (text := _as_name(_field(fields, name, where))) is None:
         raise Invalid(f"the {name} of the {where} must be one line of text, of up to {MAX_NAME_CHARACTERS} characters")
-    return str(value).strip()
+    return text
 
 
-def _is_name(value: Text) -> bool:
+def _as_name(value: Text) -> str | None:
     """JSON may spell a client as a number."""
-    is_flat = type(value) is Text or value.isdigit()
-    return is_flat and len(name := value.strip()) <= MAX_NAME_CHARACTERS and not _CONTROL.search(name)
-
-
-def _service(fields: dict[str, Text], where: str) -> str:
-    return check_name("service", _name(fields, "service", where))
+    name, is_flat = value.strip(), type(value) is Text or value.isdigit()
+    return name if is_flat and len(name) <= MAX_NAME_CHARACTERS and not _CONTROL.search(name) else None
 
 
 def _seconds(fields: dict[str, Text], name: str, where: str) -> float:
@@ -155,5 +153,6 @@ def _seconds(fields: dict[str, Text], name: str, where: str) -> float:
     return float(text)
 
 
+@lru_cache
 def _number(seconds: float) -> Json:
     return Json(f"{seconds:.3f}".rstrip("0").rstrip("."))

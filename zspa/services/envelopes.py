@@ -9,6 +9,7 @@ from zspa.bus.message import Message
 from zspa.errors import Invalid, Unreachable
 from zspa.services.canonical import format_of
 from zspa.services.messages import CONTENT_TYPES
+from zspa.services.postings import Posting
 from zspa.trust.domain import SealedDomain
 from zspa.trust.origins import AGENT_ID
 from zspa.trust.subscription import SealedDelivery
@@ -52,10 +53,10 @@ def without_sealing(domain: Domain) -> Domain:
     return domain.plain if isinstance(domain, SealedDomain) else domain
 
 
-async def post(
+def posting_of(
     domain: Domain, topic: str, envelope: Envelope, *, recipients: list[str], id: str, ttl: float | None
-) -> None:
-    """Publish it: on a `SealedDomain`, for those of `recipients` whom we trust on the topic."""
+) -> Posting:
+    """On a `SealedDomain`, for those of `recipients` whom we trust on the topic."""
     if isinstance(domain, SealedDomain):
         if not set(recipients).intersection(domain.peers(topic)):
             raise Unreachable(
@@ -71,7 +72,7 @@ async def post(
             message.properties[_CALLER] = envelope.caller
         if envelope.reply_ttl:
             message.properties[_REPLY_TTL] = float(envelope.reply_ttl)
-    await domain.publish(topic, message)
+    return Posting(domain, topic, message)
 
 
 def receive(domain: Domain, topic: str, delivery: Delivery) -> Arrival:

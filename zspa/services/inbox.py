@@ -2,15 +2,18 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ClassVar, Literal
+
+import msgspec
 
 from zspa.bus.domain import Domain
 from zspa.bus.message import Message
-from zspa.errors import Error, LockLost, NotFound, Stopped
+from zspa.errors import Error, NotFound, Stopped
 from zspa.services.addresses import replies_of
-from zspa.services.queues import PASSING, RETRY_SECONDS
+from zspa.services.postings import Courier, Posting
+from zspa.services.queues import PASSING, RETRY_SECONDS, settle
 
 Opener = Callable[[Message], bytes | None]
 """Gives the document of a response, or None for what is not the one awaited."""
@@ -18,9 +21,13 @@ Opener = Callable[[Message], bytes | None]
 _BATCH = 500
 
 
-class _Awaited(NamedTuple):
+class _Awaited(msgspec.Struct):
     open: Opener
     document: asyncio.Future[bytes]
+
+    def fail(self, error: Error) -> None:
+        if not self.document.done():
+            self.document.set_exception(error)
 
 
 class Inbox:
@@ -33,6 +40,7 @@ class Inbox:
         """Begins the subject of each response, so that other processes of this member do not get it."""
         self._domain = domain
         self._awaited: dict[str, _Awaited] = {}
+        self._courier = Courier()
         self._attached = asyncio.Event()
         self._failure: Error | None = None
         self._task = asyncio.create_task(self._run())
@@ -45,15 +53,14 @@ class Inbox:
             raise inbox._failure
         return inbox
 
-    @contextmanager
-    def awaiting(self, subject: str, opener: Opener) -> Iterator[asyncio.Future[bytes]]:
+    def ask(self, request: Posting, subject: str, opener: Opener) -> asyncio.Future[bytes]:
+        """The response, or why the request was not sent. Call `forget` afterwards."""
         awaited = self._awaited[subject] = _Awaited(opener, asyncio.get_running_loop().create_future())
-        try:
-            yield awaited.document
-        finally:
-            del self._awaited[subject]
-            if not awaited.document.cancel() and not awaited.document.cancelled():
-                awaited.document.exception()  # Or asyncio would log one that came when the call had failed already.
+        self._courier.add(request, awaited.fail)
+        return awaited.document
+
+    def forget(self, subject: str) -> None:
+        del self._awaited[subject]
 
     async def _run(self) -> None:
         try:
@@ -65,8 +72,7 @@ class Inbox:
             self._failure = self._failure or Stopped("the domain has been closed")
             self._attached.set()
             for awaited in self._awaited.values():
-                if not awaited.document.done():
-                    awaited.document.set_exception(self._failure)
+                awaited.fail(self._failure)
 
     async def _listen_through_outages(self) -> None:
         while True:
@@ -89,8 +95,7 @@ class Inbox:
                 # The callers go first, so that a next request shares a commit with these settlements.
                 await asyncio.sleep(0)
                 for delivery in deliveries:
-                    with suppress(LockLost):
-                        await delivery.complete()
+                    await settle(delivery, None)
 
     def _hand_over(self, message: Message) -> None:
         awaited = self._awaited.get(message.subject)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import NamedTuple
 
 from zspa.actors.tasks import all_of
@@ -13,7 +14,8 @@ from zspa.services.addresses import REQUESTS, queue_of, replies_of
 from zspa.services.calls import Call, Calls
 from zspa.services.envelopes import Envelope, without_sealing
 from zspa.services.messages import PROXY, Response
-from zspa.services.queues import PASSING, Queue
+from zspa.services.postings import Posting
+from zspa.services.queues import PASSING, Errand, Queue
 from zspa.services.replies import ReturnPath, Ticket
 from zspa.services.service import take_request
 from zspa.services.store import Store
@@ -76,7 +78,7 @@ class Proxy:
         ended = [call for subject, call in calls.items() if call.outcome and subject not in paused]
         await all_of([*(self._forward(call) for call in unforwarded if not call.outcome), *map(self._tell, ended)])
 
-    async def _take_request(self, delivery: Delivery) -> None:
+    def _take_request(self, delivery: Delivery) -> Posting | Errand:
         request, path = take_request(self._domain, PROXY, self._router, delivery)
         if request.live_time is None:
             raise Invalid("the request is not for the proxy")
@@ -84,27 +86,29 @@ class Proxy:
             raise refusal.with_traceback(None)
         decision = self._calls.ask(request, path, time.time())
         if isinstance(decision, Response):
-            await path.send(self._domain, decision)
-            return
+            return path.posting_of(self._domain, decision)
+        return partial(self._save_and_forward, decision)
+
+    async def _save_and_forward(self, call: Call | None) -> None:
         await self._saved()
-        if decision:
-            await self._forward(decision)
+        if call:
+            await self._forward(call)
 
     async def _forward(self, call: Call) -> None:
         policy, ticket = self._calls.policy_of(call.service), Ticket(call.ticket)
         reply_to = f"{self._replies}.{call.subject}"
         envelope = Envelope(call.document, reply_to, call.caller, ticket.key, not self._is_sealed(call))
         try:
-            await envelopes.post(
+            await envelopes.posting_of(
                 self._domain, REQUESTS, envelope, recipients=[self._router], id=call.subject, ttl=policy.timeout
-            )
+            ).send()
         except (*PASSING, Stopped):
             self._unforwarded.add(call.subject)
         except Error as error:
             if not call.outcome:
                 self._calls.fail(call, error)
 
-    async def _take_response(self, delivery: Delivery) -> str | None:
+    def _take_response(self, delivery: Delivery) -> Errand | str:
         call = self._calls.by_subject.get(delivery.message.subject)
         if not call or call.outcome:
             return "late"
@@ -112,8 +116,7 @@ class Proxy:
         if document is None:
             return "forged"
         self._calls.answer(call, document, time.time())
-        await self._tell(call)
-        return None
+        return partial(self._tell, call)
 
     async def _tell(self, call: Call) -> None:
         """What cannot be sent now stays saved, for `_catch_up`."""
@@ -135,7 +138,7 @@ class Proxy:
 
     async def _tell_one(self, call: Call, path: ReturnPath, response: Response) -> None:
         try:
-            await path.send(self._domain, response)
+            await path.posting_of(self._domain, response).send()
         except Error as error:
             if isinstance(error, (*PASSING, Stopped)) and not isinstance(error, Full):
                 return

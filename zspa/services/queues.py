@@ -2,13 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from zspa.actors.tasks import all_of
 from zspa.bus.domain import Delivery, Domain, Subscription
 from zspa.bus.options import SubscriptionKeywords
+from zspa.bus.signal import Signal
 from zspa.errors import Damaged, Error, Full, LockLost, Rewound, Stopped, TimedOut, Unreachable
+from zspa.services.postings import Posting, send_together
 from zspa.trust.domain import SealedDomain
 from zspa.trust.refusals import KeyMissing
 
@@ -19,46 +24,47 @@ PASSING = (Unreachable, TimedOut, Full, Rewound, LockLost)
 RETRY_SECONDS = 1.0
 _LOCK_SECONDS = 300.0
 _LINGER_SECONDS = 0.05
+_AT_ONCE = 50
+"""A crowd of requests moves on in parts, so that the next process works on one while we work on another."""
+
+Errand = Callable[[], Awaitable[None]]
+_Job = Callable[[], Coroutine[Any, Any, None]]
 
 
-class _Room:
-    """How many more messages may be worked on."""
-
-    def __init__(self, places: int) -> None:
-        self._places = places
-        self._freed = asyncio.Event()
-
-    async def wait(self) -> int:
-        while not self._places:
-            self._freed.clear()
-            await self._freed.wait()
-        return self._places
-
-    def take(self, places: int) -> None:
-        self._places -= places
-
-    def give_back(self) -> None:
-        self._places += 1
-        self._freed.set()
+async def settle(delivery: Delivery, outcome: Error | str | None) -> None:
+    """Complete it, or discard it for a reason. An error that may pass has it retried, and any other dead-lettered."""
+    if isinstance(outcome, (Damaged, Stopped)):
+        raise outcome
+    try:
+        if outcome is None:
+            await delivery.complete()
+        elif isinstance(outcome, str):
+            await delivery.discard(outcome)
+        elif isinstance(outcome, (*PASSING, KeyMissing)):
+            await delivery.retry(str(outcome))
+        else:
+            await delivery.dead_letter(outcome.code, str(outcome))
+    except LockLost:
+        return
 
 
 class Queue:
-    """A message is complete when `handle` returns None, and discarded when it returns a reason.
+    """`handle` says what a message calls for: something to publish, an errand to run, or a reason to discard it.
 
-    A `zspa.Error` that may pass has it retried, and any other makes it a dead letter.
+    The message is settled when that is done or has failed. What a run of messages publishes is sent together.
     """
 
     def __init__(
         self,
         domain: Domain,
         topic: str,
-        handle: Callable[[Delivery], Awaitable[str | None]],
+        handle: Callable[[Delivery], Posting | Errand | str],
         *,
         concurrency: int = 500,
         patience: float = 0,
         lingers: bool = False,
     ) -> None:
-        """`patience` is the seconds that `handle` may take, beyond those that it waits for the domain.
+        """`patience` is the seconds that an errand may take, beyond those that it waits for the domain.
 
         If it `lingers`, a lone message is completed with the next one's arrival, or in a moment. Its commit would
         otherwise hold up that of the request's next hop. It suits a `handle` that is cheap to repeat after a crash.
@@ -67,6 +73,7 @@ class Queue:
         self._concurrency, self._patience, self._lingers = concurrency, patience, lingers
         self._lingering: Delivery | None = None
         self._in_hand: set[tuple[str, str]] = set()
+        self._freed = Signal()
         self._is_finishing = False
 
     async def work(self) -> None:
@@ -83,8 +90,7 @@ class Queue:
         found = False
         async with self._subscribe() as subscription:
             while deliveries := await subscription.poll(self._concurrency):
-                await all_of(map(self._settle, deliveries))
-                await self._complete_lingering()
+                await all_of(job() for job in await self._take_up(deliveries))
                 found = True
         return found
 
@@ -98,35 +104,81 @@ class Queue:
         async with self._subscribe() as subscription:
             try:
                 async with asyncio.TaskGroup() as group:
-                    group.create_task(self._receive(subscription, group, _Room(self._concurrency)))
+                    group.create_task(self._receive(subscription, group))
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
-
-    async def _receive(self, subscription: Subscription, group: asyncio.TaskGroup, room: _Room) -> None:
-        """Hands the listening on and works on at once, so what it publishes shares a frame with the receipt."""
-        first, *others = await subscription.receive(await room.wait())
-        await self._complete_lingering()
-        room.take(1 + len(others))
-        for delivery in others:
-            group.create_task(self._settle_in(room, delivery))
-        group.create_task(self._receive(subscription, group, room))
-        await self._settle_in(room, first)
-
-    async def _settle_in(self, room: _Room, delivery: Delivery) -> None:
-        await self._settle(delivery)
-        room.give_back()
-        if self._lingering is delivery:
-            try:
-                await asyncio.sleep(_LINGER_SECONDS)
             finally:
-                if self._lingering is delivery:
-                    await self._complete_lingering()
+                self._in_hand.clear()
+                await self._complete_lingering()
+
+    async def _receive(self, subscription: Subscription, group: asyncio.TaskGroup) -> None:
+        """Hands the listening on and works on at once, so what it publishes shares a frame with the receipt."""
+        while not (room := self._concurrency - len(self._in_hand)):
+            await self._freed.wait()
+        deliveries = await subscription.receive(min(room, _AT_ONCE))
+        await self._complete_lingering()
+        jobs = await self._take_up(deliveries)
+        for job in jobs[1:]:
+            group.create_task(job())
+        group.create_task(self._receive(subscription, group))
+        if jobs:
+            await jobs[0]()
+
+    async def _take_up(self, deliveries: Sequence[Delivery]) -> list[_Job]:
+        """One job for each errand, and one for all that goes to a topic."""
+        if self._is_finishing:
+            # Leaving the subscription gives them back.
+            await asyncio.Event().wait()
+        jobs: list[_Job] = []
+        by_topic: defaultdict[str, dict[Delivery, Posting]] = defaultdict(dict)
+        for delivery in deliveries:
+            if (name := _name(delivery)) in self._in_hand:
+                # Sealing knows a replay only once the first copy is settled.
+                with suppress(LockLost):
+                    await delivery.defer()
+                continue
+            self._in_hand.add(name)
+            try:
+                step = self._handle(delivery)
+            except Error as error:
+                await self._settle(delivery, error)
+                continue
+            if isinstance(step, Posting):
+                by_topic[step.topic][delivery] = step
+            elif isinstance(step, str):
+                await self._settle(delivery, step)
+            else:
+                jobs.append(partial(self._run, delivery, step))
+        return jobs + [partial(self._send, postings) for postings in by_topic.values()]
+
+    async def _run(self, delivery: Delivery, errand: Errand) -> None:
+        try:
+            await errand()
+        except Error as error:
+            await self._settle(delivery, error)
+        else:
+            await self._settle(delivery, None)
+
+    async def _send(self, postings: dict[Delivery, Posting]) -> None:
+        failures = await send_together([*postings.values()])
+        for position, delivery in enumerate(postings):
+            await self._settle(delivery, failures.get(position))
+
+    async def _settle(self, delivery: Delivery, outcome: Error | str | None) -> None:
+        self._in_hand.remove(_name(delivery))
+        self._freed.fire()
+        if outcome or self._in_hand or self._lingering or not self._lingers:
+            await settle(delivery, outcome)
+            return
+        self._lingering = delivery
+        await asyncio.sleep(_LINGER_SECONDS)
+        if self._lingering is delivery:
+            await self._complete_lingering()
 
     async def _complete_lingering(self) -> None:
         delivery, self._lingering = self._lingering, None
         if delivery:
-            with suppress(LockLost):
-                await delivery.complete()
+            await settle(delivery, None)
 
     def _subscribe(self) -> Subscription:
         # It holds no more than it works on, so that a competing instance gets the rest.
@@ -138,35 +190,6 @@ class Queue:
             return self._domain.subscribe(self._topic, self._topic, accept_unsealed=True, **options)
         return self._domain.subscribe(self._topic, self._topic, **options)
 
-    async def _settle(self, delivery: Delivery) -> None:
-        if self._is_finishing:
-            # Leaving the subscription gives it back.
-            await asyncio.Event().wait()
-        name = delivery.sender, delivery.message.id
-        with suppress(LockLost):
-            if name in self._in_hand:
-                # Sealing knows a replay only once the first copy is settled.
-                await delivery.defer()
-                return
-            self._in_hand.add(name)
-            try:
-                await self._handle_and_settle(delivery)
-            finally:
-                self._in_hand.discard(name)
 
-    async def _handle_and_settle(self, delivery: Delivery) -> None:
-        try:
-            unwanted = await self._handle(delivery)
-        except (Damaged, Stopped):
-            raise
-        except (*PASSING, KeyMissing) as error:
-            await delivery.retry(str(error))
-        except Error as error:
-            await delivery.dead_letter(error.code, str(error))
-        else:
-            if unwanted:
-                await delivery.discard(unwanted)
-            elif self._lingers and len(self._in_hand) == 1 and not self._lingering:
-                self._lingering = delivery
-            else:
-                await delivery.complete()
+def _name(delivery: Delivery) -> tuple[str, str]:
+    return delivery.sender, delivery.message.id

@@ -14,11 +14,12 @@ from nacl.secret import Aead
 
 from zspa.bus.domain import Domain
 from zspa.bus.message import Message
-from zspa.errors import Invalid, TooLarge
+from zspa.errors import Error, Invalid, TooLarge
 from zspa.services import addresses
 from zspa.services.canonical import write_response
 from zspa.services.envelopes import Arrival, derived_id, without_sealing
 from zspa.services.messages import CONTENT_TYPES, MAX_SECONDS, Failure, Format, Request, Response
+from zspa.services.postings import Posting
 
 _SEALED = "application/vnd.zspa.response"
 _FORMAT = b"zspa response 1\0"
@@ -66,23 +67,30 @@ class ReturnPath(msgspec.Struct, frozen=True):
             raise Invalid("the key for the reply is malformed")
         if ttl is not None and not 0 < ttl <= MAX_SECONDS:
             raise Invalid("the time to live of the reply is out of range")
-        addresses.split(address)
-        return cls(address, key, request.format, derived_id("response", arrival.id), ttl)
+        return cls(addresses.check(address), key, request.format, derived_id("response", arrival.id), ttl)
 
     @property
     def topic(self) -> str:
         return addresses.split(self.address)[0]
 
-    async def send(self, domain: Domain, response: Response) -> None:
+    def posting_of(self, domain: Domain, response: Response) -> Posting:
         """Data that cannot be written in the request's format, or is too large, becomes an error response."""
-        try:
-            await self._publish(domain, response)
-        except (Invalid, TooLarge) as error:
-            await self._publish(domain, Response(response.service, response.client, failure=Failure.of(error)))
 
-    async def _publish(self, domain: Domain, response: Response) -> None:
+        def instead(error: Error) -> Posting:
+            if not isinstance(error, (Invalid, TooLarge)):
+                raise error
+            return self._posting_of(domain, Response(response.service, response.client, failure=Failure.of(error)))
+
+        try:
+            posting = self._posting_of(domain, response)
+        except Error as error:
+            return instead(error)
+        posting.instead = instead
+        return posting
+
+    def _posting_of(self, domain: Domain, response: Response) -> Posting:
         body, content_type = write_response(response, self.format), CONTENT_TYPES[self.format]
         if self.key:
             body, content_type = _FORMAT + Aead(self.key).encrypt(body), _SEALED
         topic, subject = addresses.split(self.address)
-        await without_sealing(domain).publish(topic, Message(body, subject, self.id, content_type, ttl=self.ttl))
+        return Posting(without_sealing(domain), topic, Message(body, subject, self.id, content_type, ttl=self.ttl))

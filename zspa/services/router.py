@@ -1,11 +1,12 @@
 """Passes each request to its service's queue, and vouches for its caller."""
 
 from collections import Counter
+from functools import partial
 
 from msgspec.structs import replace
 
 from zspa.bus.administration import Administration
-from zspa.bus.domain import Delivery, Domain
+from zspa.bus.domain import Delivery
 from zspa.bus.names import OPERATOR
 from zspa.errors import Error, Forbidden, Invalid, Stopped, TooLarge
 from zspa.services import envelopes
@@ -15,6 +16,7 @@ from zspa.services.caller import Caller
 from zspa.services.canonical import read_request, salvage_request, write_request
 from zspa.services.envelopes import Arrival, Envelope
 from zspa.services.messages import PROXY, Request, Response
+from zspa.services.postings import Posting
 from zspa.services.queues import PASSING, Queue
 from zspa.services.replies import ReturnPath
 from zspa.trust.domain import SealedDomain
@@ -31,7 +33,7 @@ class Router:
         entry = self._access.find(request.caller, request.service)
         return (request.service, entry) if request.live_time is None else (PROXY, self._access.proxy())
 
-    async def pass_on(self, request: Request, envelope: Envelope, *, id: str, ttl: float | None) -> None:
+    def pass_on(self, request: Request, envelope: Envelope, *, id: str, ttl: float | None) -> Posting:
         name, entry = self.destination(request)
         if not (entry.seal or envelope.accepts_unsealed):
             raise Forbidden(
@@ -40,23 +42,27 @@ class Router:
             )
         # Written afresh, so that a service's own parser cannot read another replyTo than the one that was checked.
         onward = replace(envelope, document=write_request(request), reply_to=request.reply_to, caller=request.caller)
-        await envelopes.post(self._hop_to(entry), queue_of(name), onward, recipients=entry.providers, id=id, ttl=ttl)
-        self._counts["routed"] += 1
+        hop = self.domain if entry.seal else self.domain.plain
+        posting = envelopes.posting_of(hop, queue_of(name), onward, recipients=entry.providers, id=id, ttl=ttl)
+        posting.stored = self._count_routed
+        return posting
 
-    async def _handle(self, delivery: Delivery) -> None:
+    def _handle(self, delivery: Delivery) -> Posting:
         arrival = envelopes.receive(self.domain, REQUESTS, delivery)
         try:
             request = read_request(arrival.envelope.document)
         except (Invalid, TooLarge) as error:
-            await self._refuse(salvage_request(arrival.envelope.document), arrival, error)
-            return
+            return self._refuse(salvage_request(arrival.envelope.document), arrival, error)
         try:
             request = replace(request, caller=self._caller(arrival), reply_to=self._path(request, arrival).address)
-            await self.pass_on(request, arrival.envelope, id=arrival.id, ttl=arrival.ttl)
+            posting = self.pass_on(request, arrival.envelope, id=arrival.id, ttl=arrival.ttl)
         except Error as error:
-            if isinstance(error, Stopped) or (isinstance(error, PASSING) and self.domain.problem):
-                raise
-            await self._refuse(request, arrival, error)
+            return self._refuse(request, arrival, error)
+        posting.instead = partial(self._refuse, request, arrival)
+        return posting
+
+    def _count_routed(self) -> None:
+        self._counts["routed"] += 1
 
     def _caller(self, arrival: Arrival) -> str:
         vouched = arrival.envelope.caller
@@ -67,11 +73,13 @@ class Router:
 
     def _path(self, request: Request, arrival: Arrival) -> ReturnPath:
         path = ReturnPath.of(request, arrival)
-        self._access.check_reply(arrival.sender, path.address)
+        self._access.check_reply(arrival.sender, path.topic)
         return path
 
-    async def _refuse(self, request: Request, arrival: Arrival, error: Error) -> None:
-        """With an error response or else, by raising, as a dead letter."""
+    def _refuse(self, request: Request, arrival: Arrival, error: Error) -> Posting:
+        """With an error response or else, by raising, as a dead letter. During an outage it is retried."""
+        if isinstance(error, Stopped) or (isinstance(error, PASSING) and self.domain.problem):
+            raise error
         self._counts["refused"] += 1
         # On an engine that zspa does not administer, any client can put another's name on an unsealed request.
         is_known = arrival.sealed or isinstance(self.domain.plain, Administration)
@@ -81,10 +89,7 @@ class Router:
             path = self._path(request, arrival)
         except (Invalid, Forbidden) as obstacle:
             raise obstacle if isinstance(error, PASSING) else error from None
-        await path.send(self.domain, Response.failed(request, error))
-
-    def _hop_to(self, entry: ServiceEntry) -> Domain:
-        return self.domain if entry.seal else self.domain.plain
+        return path.posting_of(self.domain, Response.failed(request, error))
 
 
 class OperatorCaller(Caller):
@@ -95,5 +100,5 @@ class OperatorCaller(Caller):
         super().__init__(router.domain, accept_unsealed=not entry.seal)
         self._pass_on = router.pass_on
 
-    async def _post(self, request: Request, envelope: Envelope, id: str, ttl: float | None) -> None:
-        await self._pass_on(replace(request, caller=OPERATOR), envelope, id=id, ttl=ttl)
+    def _address(self, request: Request, envelope: Envelope, id: str, ttl: float | None) -> Posting:
+        return self._pass_on(replace(request, caller=OPERATOR), envelope, id=id, ttl=ttl)

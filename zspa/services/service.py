@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from zspa.services import envelopes
 from zspa.services.addresses import queue_of
 from zspa.services.canonical import read_request
 from zspa.services.messages import Request, Response
-from zspa.services.queues import Queue
+from zspa.services.queues import Errand, Queue
 from zspa.services.replies import ReturnPath
 from zspa.trust.domain import SealedDomain
 
@@ -74,14 +75,8 @@ class Provider:
         self._threads = ThreadPoolExecutor(concurrency, name)
 
     def queue(self, domain: Domain, router: str) -> Queue:
-        async def handle(delivery: Delivery) -> None:
-            request, path = take_request(domain, self.name, router, delivery)
-            response = await self.respond(request)
-            try:
-                await path.send(domain, response)
-            except Full as error:
-                # A retry would do the work again.
-                raise Error(f"it was answered, but the response could not be sent: {error}") from None
+        def handle(delivery: Delivery) -> Errand:
+            return partial(self._serve, domain, *take_request(domain, self.name, router, delivery))
 
         return Queue(domain, queue_of(self.name), handle, concurrency=self.concurrency, patience=self._timeout)
 
@@ -104,6 +99,14 @@ class Provider:
             self.counts["busy"] -= 1
         self.counts["answered"] += 1
         return Response(request.service, request.client, data)
+
+    async def _serve(self, domain: Domain, request: Request, path: ReturnPath) -> None:
+        response = await self.respond(request)
+        try:
+            await path.posting_of(domain, response).send()
+        except Full as error:
+            # A retry would do the work again.
+            raise Error(f"it was answered, but the response could not be sent: {error}") from None
 
     async def _answer(self, request: Request) -> str:
         data: str | Awaitable[str]

@@ -39,6 +39,7 @@ class Store:
                 for statement in _SCHEMA.split(";"):
                     self.run(statement)
             self.run("PRAGMA synchronous = FULL")
+            self.run("BEGIN")
             self.counts: defaultdict[str, float] = defaultdict(int, self.run("SELECT name, count FROM counts"))
         except BaseException:
             self.close()
@@ -59,8 +60,9 @@ class Store:
             if count != self._saved_counts[name]:
                 self.run("REPLACE INTO counts VALUES (?, ?)", name, count)
                 self._saved_counts[name] = count
-        if self._trouble or self._database.in_transaction:
-            self.run("COMMIT")
+        self.run("COMMIT")
+        # Outside a transaction, each read would lock and unlock the file.
+        self.run("BEGIN")
 
     def close(self) -> None:
         self._database.close()

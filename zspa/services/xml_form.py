@@ -44,20 +44,25 @@ def read_nested(data: Xml, name: str, names: Collection[str]) -> dict[str, Text]
 
 
 def write(root: str, fields: Fields) -> bytes:
-    return _element(root, fields, 0).encode()
+    return f"<{root}>{_elements(fields, 1)}</{root}>".encode()
 
 
-def _element(name: str, content: str | Fields, around: int) -> str:
-    if not isinstance(content, str):
-        return f"<{name}>{''.join([_element(field, content[field], around + 1) for field in content])}</{name}>"
-    if not content.isprintable() and (found := _NOT_XML.search(content)):
-        raise Invalid(f"the {name} holds U+{ord(found[0]):04X}, which XML cannot carry; encode the data, or use JSON")
-    if not isinstance(content, Xml):
-        return f"<{name}>{_escaped(content)}</{name}>"
-    element = f"<{name}>{content}</{name}>"
-    # Read alone, it cannot close its element and open another.
-    read(element, name, (), around)
-    return element
+def _elements(fields: Fields, around: int) -> str:
+    written = ""
+    for name, content in fields.items():
+        if not isinstance(content, str):
+            content = _elements(content, around + 1)
+        elif not content.isprintable() and (found := _NOT_XML.search(content)):
+            raise Invalid(
+                f"the {name} holds U+{ord(found[0]):04X}, which XML cannot carry; encode the data, or use JSON"
+            )
+        elif isinstance(content, Xml):
+            # Read alone, it cannot close its element and open another.
+            read(f"<{name}>{content}</{name}>", name, (), around)
+        else:
+            content = _escaped(content)
+        written += f"<{name}>{content}</{name}>"
+    return written
 
 
 class _Reader:
@@ -100,13 +105,13 @@ class _Reader:
             raise TooLarge(f"the XML is nested deeper than the limit of {MAX_DEPTH} elements")
         if self._field:
             self._content_so_far().start(name, attributes)
-        elif depth == _FIELD_DEPTH and (field := _local(name)) in self._names:
+        elif depth == _FIELD_DEPTH and (field := name.rpartition(":")[2]) in self._names:
             if field in self._fields:
                 raise Invalid(f"the {self._root} has more than one <{field}>")
             self._field, self._field_attributes = field, attributes
             self._texts.clear()
         elif depth == 1:
-            if _local(name) != self._root:
+            if name.rpartition(":")[2] != self._root:
                 raise Invalid(f"the outer element is <{name[:40]}>, and must be <{self._root}>")
             self._root_attributes = attributes
 
@@ -178,10 +183,6 @@ class _Content:
 
 def _escaped(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
-
-
-def _local(name: str) -> str:
-    return name.rpartition(":")[2]
 
 
 def _declarations(attributes: dict[str, str]) -> dict[str, str]:

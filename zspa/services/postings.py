@@ -1,0 +1,104 @@
+"""Publishes many messages from one task, and tells how each of them fared."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from zspa.bus.domain import Domain, Publisher
+from zspa.bus.message import Message
+from zspa.errors import Error, TimedOut, Unreachable
+from zspa.trust.domain import SealedDomain
+
+_SILENCE = (Unreachable, TimedOut)
+"""They leave open what was stored, and each further message would wait as long for the same."""
+
+
+class Posting(msgspec.Struct):
+    """A message that is ready to be published."""
+
+    domain: Domain
+    topic: str
+    message: Message
+    stored: Callable[[], None] | None = None
+    """Called once it is on disk."""
+    instead: Callable[[Error], "Posting"] | None = None
+    """Given why it failed, returns what to publish in its place, or raises."""
+
+    async def send(self) -> None:
+        if failures := await send_together([self]):
+            raise failures[0]
+
+
+async def send_together(postings: Sequence[Posting]) -> dict[int, Error]:
+    """Returns why some failed, by their positions. The others are on disk, or what stands in for them is."""
+    runs: defaultdict[tuple[Domain, str], dict[int, Message]] = defaultdict(dict)
+    for position, posting in enumerate(postings):
+        runs[posting.domain, posting.topic][position] = posting.message
+    failures: dict[int, Error] = {}
+    for (domain, topic), messages in runs.items():
+        failures |= await _publish(domain, topic, messages)
+    substitutes: dict[int, Posting] = {}
+    for position, posting in enumerate(postings):
+        if position not in failures:
+            if posting.stored:
+                posting.stored()
+        elif posting.instead:
+            try:
+                substitutes[position] = posting.instead(failures.pop(position))
+            except Error as error:
+                failures[position] = error
+    if positions := list(substitutes):
+        failures |= {positions[at]: error for at, error in (await send_together([*substitutes.values()])).items()}
+    return failures
+
+
+async def _publish(domain: Domain, topic: str, messages: dict[int, Message]) -> dict[int, Error]:
+    """Each has a publisher of its own, since a shared one would not say which were stored before a refusal."""
+    if isinstance(domain, SealedDomain):
+        try:
+            sealed = await domain.seal_each(topic, [*messages.values()])
+        except Error as error:
+            return dict.fromkeys(messages, error)
+        domain, messages = domain.plain, dict(zip(messages, sealed, strict=True))
+    failures: dict[int, Error] = {}
+    publishers: dict[int, Publisher] = {}
+    for position, message in messages.items():
+        try:
+            publisher = domain.publisher(topic)
+            await publisher.send(message)
+            publishers[position] = publisher
+        except _SILENCE as error:
+            return dict.fromkeys(messages, error) | failures
+        except Error as error:
+            failures[position] = error
+    for position, publisher in publishers.items():
+        try:
+            await publisher.flush()
+        except _SILENCE as error:
+            return {later: error for later in publishers if later >= position} | failures
+        except Error as error:
+            failures[position] = error
+    return failures
+
+
+class Courier:
+    """Sends together what it is given in one turn of the loop, for those who need to hear only of a failure."""
+
+    def __init__(self) -> None:
+        self._postings: list[Posting] = []
+        self._listeners: list[Callable[[Error], None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def add(self, posting: Posting, failed: Callable[[Error], None]) -> None:
+        if not self._postings:
+            self._tasks.add(task := asyncio.create_task(self._send()))
+            task.add_done_callback(self._tasks.discard)
+        self._postings.append(posting)
+        self._listeners.append(failed)
+
+    async def _send(self) -> None:
+        postings, listeners, self._postings, self._listeners = self._postings, self._listeners, [], []
+        for position, error in (await send_together(postings)).items():
+            listeners[position](error)
