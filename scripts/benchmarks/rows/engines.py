@@ -1,9 +1,8 @@
 """The pipeline through each adapter, against the engine's own client; and over a bridge, against no bridge."""
 
-import subprocess
 from functools import partial
 
-from benchmarks.broker import ZSPA_NODE
+from benchmarks.broker import ZSPA_NODE, zspa_node
 from benchmarks.peers import engine_clients, jetstream
 from benchmarks.pipeline import TOPIC, Pipeline
 from benchmarks.row import Figure, Row
@@ -27,8 +26,7 @@ def over_bridge(job, trial):
     trial.start(ZSPA_NODE, "-c", "zspa.toml", "run", port=ports["far"])
 
     def member(name, domain, right):
-        command = [ZSPA_NODE, "-c", "zspa.toml", "invite", name, "--domain", domain, right, TOPIC]
-        return trial.folder / name, subprocess.check_output(command, cwd=trial.folder, text=True).strip()
+        return trial.folder / name, zspa_node(trial.folder, "invite", name, "--domain", domain, right, TOPIC)
 
     shop, billing = member("shop", "near", "--publish"), member("billing", "far", "--subscribe")
     return job.rate(trial, (pipeline.produce, *shop), (pipeline.consume, *billing))
@@ -49,7 +47,6 @@ ROWS = [
         [Figure("throughput", "msg/s", ratio=0.8)],
         partial(through_adapter, engine_clients.start_rabbitmq, RABBITMQ_JOB),
         {"pika": partial(engine_clients.pika_pipeline, RABBITMQ_JOB)},
-        runs=3,
     ),
     Row(
         "bridge",

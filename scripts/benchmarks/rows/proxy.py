@@ -1,18 +1,19 @@
 """Cache hits, from a caller through the router to the proxy and back: five processes, and three durable publishes."""
 
 import asyncio
+import os
 import random
-import subprocess
+import shutil
 import time
 from contextlib import closing
 from functools import partial
 from statistics import median
 
 import zspa
-from benchmarks.broker import ZSPA_NODE
+from benchmarks.broker import ZSPA_NODE, zspa_node
 from benchmarks.peers.jetstream import start_nats
-from benchmarks.row import Figure, Row
-from benchmarks.trial import Trial, free_port
+from benchmarks.row import Figure, Row, cost
+from benchmarks.trial import free_port
 from zspa.services.cache import Cache, Policy
 from zspa.services.store import Store
 
@@ -33,7 +34,7 @@ IN_FLIGHT = 200
 class Bank:
     """The service itself is not there, so that a miss cannot pass for a hit."""
 
-    def __init__(self, trial, entries, *, sealed=False, engine_url=None):
+    def __init__(self, trial, entries, cache, *, sealed=False, engine_url=None):
         self.entries, self._folder, self._sealed = entries, trial.folder, sealed
         port = None if engine_url else free_port()
         bus = (
@@ -42,12 +43,14 @@ class Bank:
             else f'[broker.bench]\nlisten = "tcp://127.0.0.1:{port}"'
         )
         (trial.folder / "zspa.toml").write_text(bus + SITE.format(seal=str(sealed).lower()))
-        self._fill(trial.folder / "state" / "cache")
+        (state := trial.folder / "state" / "cache").mkdir(mode=0o700, parents=True)
+        with shutil.copy(cache, state / cache.name).open() as copy:
+            os.fsync(copy)  # Or writing it out would slow the broker's syncs.
         trial.start(ZSPA_NODE, "-c", "zspa.toml", "run", port=port)
         self._url = (
             f"{engine_url}?member=teller"
             if engine_url
-            else self._command("invite", "teller", "--publish", "*", "--subscribe", "*")
+            else zspa_node(self._folder, "invite", "teller", "--publish", "*", "--subscribe", "*")
         )
 
     async def measure(self, job):
@@ -55,7 +58,7 @@ class Bank:
             domain = plain = await node.join(self._url)
             if self._sealed:
                 domain = await node.seal(plain)
-                await domain.trust(self._command("trust", "code", "bus", "--topic", "requests"), wait=30)
+                await domain.trust(zspa_node(self._folder, "trust", "code", "bus", "--topic", "requests"), wait=30)
 
             async def hit():
                 client = str(random.randrange(self.entries))
@@ -64,17 +67,16 @@ class Bank:
             await hit()
             return await job(plain, hit)
 
-    def _command(self, *words):
-        return subprocess.check_output([ZSPA_NODE, "-c", "zspa.toml", *words], cwd=self._folder, text=True).strip()
 
-    def _fill(self, folder):
-        folder.mkdir(mode=0o700, parents=True)
-        with closing(Store(folder / "proxy.sqlite")) as store:
-            cache, now = Cache(store, 10**9), time.time()
-            for client in range(self.entries):
-                request = zspa.Request("balance", str(client), "EUR", "teller")
-                cache.keep(Policy().key_of(request), request, ANSWER, now - 3, now)
-            store.commit()
+def filled_cache(trial, entries):
+    path = trial.folder / "proxy.sqlite"
+    with closing(Store(path)) as store:
+        cache, now = Cache(store, 10**9), time.time()
+        for client in range(entries):
+            request = zspa.Request("balance", str(client), "EUR", "teller")
+            cache.keep(Policy().key_of(request), request, ANSWER, now - 3, now)
+        store.commit()
+    return path
 
 
 async def milliseconds(step, count):
@@ -97,7 +99,7 @@ def latency(trial, *, sealed):
             hits += await milliseconds(hit, each)
         return {"publish": median(publishes), "hit": median(hits), "hit / publish": median(hits) / median(publishes)}
 
-    return asyncio.run(Bank(trial, 1000, sealed=sealed).measure(job))
+    return asyncio.run(Bank(trial, 1000, trial.kept(filled_cache, 1000), sealed=sealed).measure(job))
 
 
 def hits_per_second(trial, entries=1000, start_engine=None):
@@ -108,8 +110,9 @@ def hits_per_second(trial, entries=1000, start_engine=None):
         await asyncio.gather(*(milliseconds(hit, each) for _ in range(IN_FLIGHT)))
         return each * IN_FLIGHT / (time.perf_counter() - started)
 
-    with Trial(1, trial.folder) as own:
-        return asyncio.run(Bank(own, entries, engine_url=start_engine and start_engine(own)).measure(job))
+    with trial.apart() as own:
+        bank = Bank(own, entries, trial.kept(filled_cache, entries), engine_url=start_engine and start_engine(own))
+        return asyncio.run(bank.measure(job))
 
 
 def growth(trial):
@@ -118,8 +121,7 @@ def growth(trial):
 
 
 def latency_figures(bound):
-    times = [Figure(name, "ms", higher_is_better=False) for name in ("publish", "hit")]
-    return [*times, Figure("hit / publish", "x", higher_is_better=False, bound=bound)]
+    return [cost("publish", "ms"), cost("hit", "ms"), cost("hit / publish", "x", bound=bound)]
 
 
 ROWS = [
@@ -151,6 +153,5 @@ ROWS = [
             Figure("million / thousand", "%", bound=80),
         ],
         growth,
-        runs=3,
     ),
 ]
