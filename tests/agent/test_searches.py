@@ -9,7 +9,7 @@ import pytest
 from tests.agent.world import Crash, tidying
 from zspa import Rejected, Unreachable
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.connectors.search_copies import PostgreSQLCopies, SearchCopies, base
+from zspa.agent.connectors.search_copies import base
 from zspa.agent.connectors.session import Session
 from zspa.agent.connectors.statements import Statements
 from zspa.agent.connectors.tables import Children, Selection
@@ -36,8 +36,7 @@ NOTES_ADD_PEOPLE = {
 def connect(world, monkeypatch):
     """Its connectors copy after one scan, however little they look for."""
     monkeypatch.setattr(base, "LOAD_FROM_VALUES", 1)
-    for copies in SearchCopies, PostgreSQLCopies:
-        monkeypatch.setattr(copies, "scans_per_copy", 1)
+    monkeypatch.setattr(base, "SCANS_PER_COPY", 1)
     connectors = []
 
     def connect(url):

@@ -40,7 +40,7 @@ class SqlRows:
                 if any(None in part for part in given):
                     keys += self._insert_for_keys(table, columns, key, parameters)
                 else:
-                    self._session.run_many(table.statements.insert(columns), parameters)
+                    self._insert_as_given(table, columns, parameters)
                     keys += zip(*given, strict=True)
         return keys
 
@@ -56,6 +56,10 @@ class SqlRows:
     def delete(self, table: SqlTable, by: Columns, wanted: Sequence[Key]) -> None:
         with self._copies.following(table, by, 0):
             self._session.run_many(table.statements.delete(by), list(wanted))
+
+    def _insert_as_given(self, table: SqlTable, columns: Columns, parameters: list[Key]) -> None:
+        with self._session.transaction(writing=True) as cursor:
+            self._database.insert_all(cursor, table.statements.insert(columns), self._database.bound(parameters))
 
     def _insert_for_keys(self, table: SqlTable, columns: Columns, key: Columns, parameters: list[Key]) -> list[Key]:
         serial = self._database.serial_keys and table.described.reuses_keys and key == table.described.key

@@ -13,6 +13,8 @@ from zspa.agent.connectors.tables import Columns, Key
 
 LOAD_FROM_VALUES = 100
 """Searches for fewer are everyday work, between which others write."""
+SCANS_PER_COPY = 4
+"""About what a copy costs. It is made after as many undisturbed scans, so one that is soon void wastes little."""
 
 
 class Copy(NamedTuple):
@@ -33,8 +35,6 @@ class SearchCopies:
     """This makes none. A subclass is for a database that can tell when others have written."""
 
     schema: str | None = None
-    scans_per_copy = 3
-    """What a copy costs. It is made after as many undisturbed scans, so one that is soon void wastes little."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -52,7 +52,7 @@ class SearchCopies:
         self._check_version()
         if name not in self._copies:
             self._scans[name] += 1
-            if self._scans[name] <= self.scans_per_copy or not self._may_copy(table):
+            if self._scans[name] <= SCANS_PER_COPY or not self._may_copy(table):
                 return None
             copy = Copy(name, table, by, Statements(self._session, self.schema, name))
             # One that was void may be there still, or again after a rollback.

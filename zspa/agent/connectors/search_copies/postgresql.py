@@ -18,7 +18,6 @@ SELECT pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id
 
 class PostgreSQLCopies(ServerCopies):
     schema = "pg_temp"
-    scans_per_copy = 16
     _claimed = _last_claimed = 0
 
     def _others_writes(self) -> object:
