@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 import zspa
 from tests.agent.world import PEOPLE as TABLE
-from tests.agent.world import people, publishes, receives
+from tests.agent.world import Crash, people, publishes, receives
 from zspa.agent.connectors.base import Solution, open_connector
 from zspa.agent.connectors.csv.cells import read_cell, write_cell
+from zspa.agent.connectors.csv.files import CsvFile
 from zspa.agent.connectors.tables import Selection
 
 PEOPLE = Selection("people", ("id",), ("id", "full_name", "zip"))
@@ -183,7 +184,7 @@ def test_a_number_is_written_with_the_decimal_mark_of_its_column(export):
 def test_text_that_a_spreadsheet_would_run_stays_text(export, text):
     add(export.open(), {"full_name": text, "zip": -5})
     assert list(csv.reader(io.StringIO(export.path.read_bytes().decode(), newline="")))[1] == ["1", "'" + text, "-5"]
-    assert export.read()[0]["full_name"] == text.strip()
+    assert export.read()[0]["full_name"] == text
 
 
 def test_a_formula_after_another_separator_is_kept_inside_quotes(export):
@@ -192,9 +193,25 @@ def test_a_formula_after_another_separator_is_kept_inside_quotes(export):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.text("'=+-@\"1a, \n", min_size=1).map(str.strip).filter(bool) | st.binary())
+@given(st.text("'=+-@\"1a, \n", min_size=1).filter(str.strip) | st.binary())
 def test_a12_a_cell_gives_back_what_was_written(value):
     assert read_cell(write_cell(value)) == value
+
+
+def test_a12_spaces_around_a_value_count_inside_quotes_and_survive_an_update(export):
+    connector = export.open('id,full_name,zip\n1 ,  " A ""B"" ", 7\t\n"2"," "," 8"\n')
+    read = [{"id": "1", "full_name": ' A "B" ', "zip": "7"}, {"id": "2", "full_name": None, "zip": " 8"}]
+    assert export.read() == read
+    connector.update_rows(PEOPLE, [((1,), {"zip": "9"})])
+    assert export.read() == [read[0] | {"zip": "9"}, read[1]]
+
+
+def test_a12_random_text_comes_back_from_the_file_with_its_spaces(export):
+    chance = random.Random(2)
+    texts = [text for _ in range(900) if (text := "".join(chance.choices('a" ,\t\r\n=', k=4))).strip()]
+    rows = [{"id": str(n), "full_name": one, "zip": texts[-n]} for n, one in enumerate(texts)]
+    add(export.open(), *rows)
+    assert export.read() == rows
 
 
 def test_an_update_keeps_the_rows_other_cells_and_the_files_mode_and_link(export, tmp_path):
@@ -258,10 +275,36 @@ def test_a_file_past_the_limit_is_refused_unread(export):
         export.read()
 
 
+def test_a_batch_that_would_take_the_file_past_the_limit_waits_and_lands_once_there_is_room(export, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.csv.files.MAX_BYTES", len(CLEAN.encode()) + len("3,Bo,"))
+    connector = export.open(CLEAN)
+    with pytest.raises(zspa.Unreachable, match=r"people\.csv would grow past") as refusal:
+        add(connector, {"full_name": "Bo"})
+    assert not isinstance(refusal.value, zspa.Uncertain) and export.read() == RECORDS
+    connector.delete_rows(PEOPLE, [("1",)])
+    add(connector, {"full_name": "Bo"})
+    assert [row["full_name"] for row in export.read()] == ["Smith, Ann", "Bo"]
+
+
+def test_a_load_reads_the_file_once_though_batches_are_refused(export, monkeypatch):
+    connector, reads, read = export.open(CLEAN), [], CsvFile.read
+    monkeypatch.setattr(CsvFile, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    for number in range(3, 10):
+        with pytest.raises(zspa.Rejected):
+            add(connector, {"full_name": "Fine"}, {"id": 1})
+        assert add(connector, {"full_name": "Fine"}) == [(str(number),)]
+    assert len(reads) == 1 and len(export.read()) == 9
+
+
 def test_random_edits_leave_the_file_and_its_searches_equal_to_a_model(export):
     chance, connector, model = random.Random(7), export.open(), {}
     for _ in range(150):
         key, name = str(chance.randrange(12)), chance.choice(["Ann", "Bo, Jr.", 'C"y', "=D", "E\nF"])
+        with pytest.raises(Crash), connector.transaction():
+            connector.update_rows(PEOPLE, [((key,), {"id": "moved", "full_name": name})])
+            connector.delete_rows(PEOPLE, [(chance.choice([key, "moved", "1"]),)])
+            add(connector, {"id": key, "full_name": "Ann"})
+            raise Crash
         if key not in model:
             add(connector, model.setdefault(key, {"id": key, "full_name": name, "zip": None}))
         elif chance.random() < 0.3:

@@ -16,12 +16,11 @@ _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
 _DECOMPOSED = re.compile(".[\u0300-\u036f\u3099\u309a\u1161-\u11c2]{1,8}")
 
 
-def read_cell(cell: str) -> str | bytes | None:
-    text = cell.strip()
-    if not text:
+def read_cell(text: str) -> str | bytes | None:
+    if not text or text.isspace():
         return None
     if text[0] == "'" and _FORMULA.match(text):
-        text = text[1:].strip()
+        text = text[1:]
     elif text[0] == "=" and (kept := _KEPT_AS_TEXT.fullmatch(text)):
         text = kept[1]
     elif text.startswith('{"$bytes":'):
@@ -41,4 +40,4 @@ def write_cell(value: Any) -> str:
 
 def folded(heading: str) -> str:
     """A column's name, without what people vary: case, spaces and the signs that stand for spaces."""
-    return re.sub(r"[\s_\-\u200b\ufeff]+", "", str(read_cell(heading) or "")).casefold()
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", str(read_cell(heading.strip()) or "")).casefold()

@@ -110,7 +110,8 @@ class CsvConnector(Connector):
             _save([draft for draft in touched.values() if draft.edited])
         finally:
             self._open = None
-            self._drafts = {path: draft for path, draft in self._drafts.items() if not draft.edited}
+            for draft in touched.values():
+                draft.roll_back()
 
     def close(self) -> None:
         self._drafts.clear()
@@ -125,7 +126,7 @@ class CsvConnector(Connector):
     def _draft(self, selection: Selection) -> Draft:
         file = self._file(selection.table)
         stamp, kept = file.rested_stamp(), self._drafts.get(file.path)
-        if kept and not kept.is_bare and (kept.stamp, kept.key) == (stamp, selection.key):
+        if kept and not (kept.is_bare or kept.edited) and (kept.stamp, kept.key) == (stamp, selection.key):
             return kept
         # A file that is only written may be taken away by its reader. One that is published must not start afresh.
         published = selection.table in self.solution.published

@@ -12,21 +12,28 @@ from zspa.agent.connectors.tables import Columns, Key, Row
 class Draft:
     def __init__(self, file: CsvFile, stamp: Stamp, records: Records, key: Columns) -> None:
         self.file, self.stamp, self.key = file, stamp, key
-        self.edited = False
         self._records, self._sheet = records, records.sheet
         self._indexes: dict[Columns, dict[Key, tuple[int, ...]]] = {key: {}}
         self._highest = 0
+        self._replaced: list[tuple[int, str]] = []
+        """The place and the former text of each piece that was edited since the last save."""
         text, end = self._sheet.text, self._sheet.header.end
         self._pieces = [text[:end]]
         """The text up to the last row, in pieces, of which each row is one."""
         for line in records.keyed(key):
             if line.start > end:
                 self._pieces.append(text[end : line.start])
-            self._append(text[line.start : line.end], line.cells)
+            self._note(len(self._pieces), line.cells)
+            self._pieces.append(text[line.start : line.end])
             end = line.end
         if not self._pieces[-1].endswith(("\r", "\n")):
             self._pieces[-1] += self._sheet.newline
         self._footer = text[end:]
+        self._saved = len(self._pieces), self._highest
+
+    @property
+    def edited(self) -> bool:
+        return bool(self._replaced)
 
     @property
     def is_bare(self) -> bool:
@@ -34,8 +41,16 @@ class Draft:
         return len(self._pieces) == 1
 
     def save(self) -> None:
-        self.stamp = self.file.replace("".join([*self._pieces, self._footer]), self.stamp)
-        self.edited = False
+        self.stamp = self.file.replace("".join(self._pieces) + self._footer, self.stamp)
+        self._replaced, self._saved = [], (len(self._pieces), self._highest)
+
+    def roll_back(self) -> None:
+        """Undo what is not saved. Reading the file again for each refused record would cost far more."""
+        for place, text in self._replaced[::-1]:
+            self._put(place, text, self._sheet.cells_of(text) if text else [])
+        length, self._highest = self._saved
+        del self._pieces[length:]
+        self._replaced.clear()
 
     def find(self, columns: Columns, by: Columns, wanted: Iterable[Key]) -> list[Row]:
         places = dict.fromkeys(place for values in wanted for place in self._places(by, values))
@@ -46,8 +61,8 @@ class Draft:
             row = row | {self.key[0]: self._highest + 1}
         cells = self._filled([""] * len(self._sheet.headings), row)
         key = self._free_key(cells)
-        self._append(self._text(cells), cells)
-        self.edited = True
+        self._pieces.append("")
+        self._put(len(self._pieces) - 1, self._text(cells), cells)
         return key
 
     def update(self, key: Key, values: Row) -> None:
@@ -56,16 +71,11 @@ class Draft:
             after = self._filled(list(before), values)
             if self._values(self.key, after) != self._values(self.key, before):
                 self._free_key(after)
-            self._pieces[place] = self._text(after)
-            self._forget(place, before)
-            self._note(place, after)
-            self.edited = True
+            self._put(place, self._text(after), after)
 
     def delete(self, key: Key) -> None:
         for place in self._places(self.key, key):
-            self._forget(place, self._cells(place))
-            self._pieces[place] = ""
-            self.edited = True
+            self._put(place, "", [])
 
     def _places(self, by: Columns, values: Key) -> tuple[int, ...]:
         if by not in self._indexes:
@@ -84,9 +94,14 @@ class Draft:
             raise Rejected(f"{self._sheet.name} has a row with this {', '.join(self.key)}; link to it with `match`")
         return key
 
-    def _append(self, text: str, cells: Sequence[str]) -> None:
-        self._note(len(self._pieces), cells)
-        self._pieces.append(text)
+    def _put(self, place: int, text: str, cells: Sequence[str]) -> None:
+        """A row that is deleted has no text."""
+        if self._pieces[place]:
+            self._forget(place, self._cells(place))
+        self._replaced.append((place, self._pieces[place]))
+        self._pieces[place] = text
+        if text:
+            self._note(place, cells)
 
     def _note(self, place: int, cells: Sequence[str]) -> None:
         for columns, index in self._indexes.items():

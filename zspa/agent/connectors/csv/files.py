@@ -69,7 +69,12 @@ class CsvFile:
 
     def replace(self, text: str, stamp: Stamp) -> Stamp:
         """Make `text` the content, unless the file has changed since `stamp`. Its owner and mode stay."""
-        target = self.path.resolve()
+        target, content = self.path.resolve(), self._codec.encode(text)[0]
+        if len(self._mark) + len(content) > MAX_BYTES:
+            raise Unreachable(
+                f"{self.path} would grow past {MAX_BYTES >> 20} MiB, the limit, so the records wait; "
+                "make room in it, or use a database"
+            )
         if any(target.with_name(lock.format(target.name)).exists() for lock in (".~lock.{}#", "~${}")):
             raise Unreachable(f"{self.path} is open in a spreadsheet, which would save over what is written now")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +84,7 @@ class CsvFile:
             with draft.open("xb") as file:
                 if stamp:
                     _take_after(target, draft)
-                file.write(self._mark + self._codec.encode(text)[0])
+                file.writelines((self._mark, content))
                 file.flush()
                 os.fsync(file.fileno())
             self.require_unchanged(stamp)

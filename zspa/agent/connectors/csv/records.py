@@ -44,7 +44,7 @@ class Records:
     def read(self, cells: Sequence[str], columns: Sequence[str]) -> Row:
         row = {column: read_cell(cells[self.position(column)]) for column in columns}
         for column, value in row.items():
-            if type(value) is str and value[-4:-3] == "." and DOUBTFUL.fullmatch(value):
+            if type(value) is str and "." in value and DOUBTFUL.fullmatch(value):
                 row[column] = self._without_doubt(value, column)
         return row
 
@@ -53,7 +53,7 @@ class Records:
         if isinstance(value, float | Decimal) and self._marks.of(position) != ".":
             value = to_text(value).replace(".", ",")
         cell = write_cell(value)
-        if DOUBTFUL.fullmatch(cell.strip()) and self._marks.of(position) != ".":
+        if DOUBTFUL.fullmatch(cell) and self._marks.of(position) != ".":
             raise Rejected(f"{self.sheet.name}: {self._marks.doubt(cell, column)}")
         if len(cell) > csv.field_size_limit():
             raise Rejected(f"{self.sheet.name}: {column} is longer than a cell's {csv.field_size_limit():,} characters")

@@ -82,7 +82,8 @@ class Sheet:
         return cells != self.header.cells and not _is_total(cells)
 
     def cells_of(self, text: str) -> list[str]:
-        return next(csv.reader(io.StringIO(text, newline=""), delimiter=self.separator, skipinitialspace=True))
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=self.separator, skipinitialspace=True)
+        return _trimmed(next(reader), text, 0)
 
     def text_of(self, cells: Sequence[str]) -> str:
         return row_text(cells, self.separator, self.newline)
@@ -138,7 +139,7 @@ class Sheet:
         reader = csv.reader(source(), delimiter=separator, skipinitialspace=True, strict=strict)
         try:
             for cells in reader:
-                yield Line(number, start, end, cells)
+                yield Line(number, start, end, _trimmed(cells, self.text, start))
                 start, number = end, first_number + reader.line_num
         except csv.Error as error:
             problem = f"{error}; a quote is left open, or the file is half-written"
@@ -147,10 +148,25 @@ class Sheet:
 
 def row_text(cells: Sequence[str], separator: str, newline: str) -> str:
     out = io.StringIO()
-    quoting: Any = csv.QUOTE_ALL if any(map(_FORMULA_WITHIN.search, cells)) else csv.QUOTE_MINIMAL
+    needs_quotes = any(cell != cell.strip() or _FORMULA_WITHIN.search(cell) for cell in cells)
+    quoting: Any = csv.QUOTE_ALL if needs_quotes else csv.QUOTE_MINIMAL
     # The writer quotes only those line ends that it writes itself.
     csv.writer(out, delimiter=separator, lineterminator="\r\n", quoting=quoting).writerow(cells)
     return out.getvalue()[:-2] + newline
+
+
+def _trimmed(cells: list[str], text: str, start: int) -> list[str]:
+    """Spaces around a value count only inside quotes. The row is at `start` in `text`."""
+    trimmed = list(map(str.strip, cells))
+    # The reader does not tell which cells had quotes.
+    for position, cell in enumerate(cells if trimmed != cells else ()):
+        while text.startswith(" ", start):
+            start += 1
+        if text.startswith('"', start):
+            trimmed[position] = cell
+            start += cell.count('"') + 2
+        start += len(cell) + 1
+    return trimmed
 
 
 def _is_total(cells: Sequence[str]) -> bool:
