@@ -92,7 +92,8 @@ class Client:
 
     def _authorise(self, request: httpx.Request) -> tuple[str, str] | None:
         """Put the credentials into `request`, or return those for basic authentication."""
-        auth = self._options.auth or Credentials.model_construct()
+        if (auth := self._options.auth) is None:
+            return None
         if auth.header and auth.value:
             request.headers[auth.header] = auth.value
         elif auth.bearer or auth.token_url:

@@ -28,6 +28,7 @@ class Collection:
     def __init__(self, client: Client, api: httpx.URL, resource: Resource, table: str, key: Columns) -> None:
         self.resource = resource
         self._client, self._api, self._key = client, api, key
+        self._root, self._api_query = api.raw_path.decode().partition("?")[0].rstrip("/"), api.params
         self._path = resource.path.replace("{table}", quote(table))
         own_item = self._path.partition("?")[0].rstrip("/") + "".join(f"/{{{column}}}" for column in key)
         self._item = (resource.item or own_item).replace("{table}", quote(table))
@@ -117,7 +118,5 @@ class Collection:
     def _below(self, reference: str) -> httpx.URL:
         """A path is always taken as below the solution's URL, whose query goes with every request."""
         path, _, query = reference.partition("?")
-        root = self._api.raw_path.decode().partition("?")[0].rstrip("/")
-        url = self._api.copy_with(query=None).copy_with(path=f"{root}/{path.lstrip('/')}")
-        parameters = self._api.params.merge(query)
-        return url.copy_with(params=parameters) if parameters else url
+        encoded = str(self._api_query.merge(query)).encode()
+        return self._api.copy_with(path=f"{self._root}/{path.lstrip('/')}", query=encoded or None)
