@@ -35,6 +35,16 @@ def postgresql(trial, port):
     return f"postgresql://postgres@127.0.0.1:{port}"
 
 
+def new_database(server, name, create_table):
+    """Returns its URL."""
+    import psycopg
+
+    for database, statement in ("postgres", f"CREATE DATABASE {name}"), (name, create_table):
+        with psycopg.connect(f"{server}/{database}", autocommit=True) as connection:
+            connection.execute(statement)
+    return f"{server}/{name}"
+
+
 def rest_api(trial, port, file):
     """Serve the customers of a SQLite file, and return the API's URL."""
     trial.start(sys.executable, "-P", "-m", __name__, port, file, port=port)
