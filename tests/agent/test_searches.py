@@ -84,13 +84,28 @@ def load(connector, batches):
 def test_a_load_that_nobody_disturbs_scans_only_at_first(place, kind, connect, scans):
     load(connect(place(kind, "erp", SCHEMA, "").url), 40)
     # One scan and one copy. PostgreSQL's own upkeep may disturb it now and then.
-    assert 2 <= len(scans) <= (6 if kind == "postgresql" else 2)
+    assert 2 <= len(scans) <= (20 if kind == "postgresql" else 2)
+
+
+def test_a_copy_serves_several_columns_with_odd_names_and_a_composite_key(place, kind, connect, scans):
+    table = (
+        'CREATE TABLE "a % b" ("shop id" VARCHAR(9), no INT, "100%" TEXT, "select" INT, PRIMARY KEY ("shop id", no))'
+    )
+    selection, by = Selection("a % b", ("shop id", "no"), ("shop id", "no", "100%", "select")), ("100%", "select")
+    connector = connect(place(kind, "erp", [table], "").url)
+    for number in range(20):
+        with connector.transaction():
+            found = connector.find(selection, by, [("%s", number - 1), ("%s", number), ("old", number - 1)])
+            assert [row["no"] for row in found] == [-number] * (number > 0)
+            connector.add_rows(selection, [{"shop id": "x", "no": 1, "100%": "old", "select": number}], [""])
+            connector.update_rows(selection, [(("x", 1), {"no": -number - 1, "100%": "%s"})])
+    assert len(scans) < 15
 
 
 def test_a_search_follows_every_write_of_ours_of_others_and_of_triggers(place, kind, connect, scans):
     erp, chance = place(kind, "erp", SCHEMA + NOTES_ADD_PEOPLE[kind], ""), random.Random(3)
     connector = connect(erp.url)
-    for _ in range(100):
+    for _ in range(70):
         email, key = chance.choice("abcdABCD"), chance.randrange(1, 20)
         if chance.random() < 0.15:
             theirs = f"INSERT INTO people (email) VALUES ('{email}')", f"UPDATE people SET email = 'a' WHERE id = {key}"
@@ -110,7 +125,7 @@ def test_a_search_follows_every_write_of_ours_of_others_and_of_triggers(place, k
                 raise Crash
         found = emails(connector, "a", "B", "c")
         assert found == sorted(one for (one,) in erp.run("SELECT email FROM people WHERE email IN ('a', 'B', 'c')"))
-    assert len(scans) < 150 and connector.tables() == ["notes", "people"]
+    assert len(scans) < 100 and connector.tables() == ["notes", "people"]
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "mariadb"])

@@ -18,6 +18,8 @@ from zspa.errors import Unreachable
 class SqlTable(msgspec.Struct):
     schema: str | None
     name: str
+    path: str
+    """Schema and name, as a person would write them in SQL."""
     described: Table
     statements: Statements
     is_view: bool
@@ -86,6 +88,7 @@ class Catalogue:
         return SqlTable(
             schema,
             name,
+            ".".join(self._session.spelled(part) for part in (schema, name) if part),
             Table(columns, key, reuses_keys=serial, recycles_keys=recycles, references=references),
             Statements(self._session, schema, name),
             is_view=name in sa.inspect(connection).get_view_names(schema),

@@ -55,16 +55,14 @@ class SqlExaminer(Examiner):
     def __init__(self, connector: Connector, session: Session, tables: Catalogue) -> None:
         super().__init__(connector)
         self._session, self._database, self._tables = session, session.database, tables
-        self._names = session.engine.dialect.identifier_preparer
         self._tries_writing = type(self._database) is not Database
 
     def examine(self, use: Use) -> Iterator[Finding]:
-        found = self._tables[use.read.table]
-        table = ".".join(self._quoted(part) for part in (found.schema, found.name) if part)
+        table = self._tables[use.read.table]
         with self._connected():
-            yield from self._statements(use, found.statements, table)
+            yield from self._statements(use, table.statements, table.path)
             if isinstance(self._database, PostgreSQL):
-                yield from self._postgresql(use, table)
+                yield from self._postgresql(use, table.path)
         if isinstance(self._database, SQLite) and (use.actions or use.triggers):
             yield from self._file(self._database)
 
@@ -100,7 +98,7 @@ class SqlExaminer(Examiner):
         refusals = {right: columns for right, columns in missing.items() if columns} | refusals
         if refusals:
             listed = ", ".join(
-                f"{right} ({', '.join(map(self._quoted, columns))})" if columns else right
+                f"{right} ({', '.join(map(self._session.spelled, columns))})" if columns else right
                 for right, columns in refusals.items()
             )
             yield self._grant(use, f"{listed} ON {table}")
@@ -138,7 +136,7 @@ class SqlExaminer(Examiner):
             if not (installed or may_trigger):
                 yield self._grant(use, f"TRIGGER ON {table}")
             if not (installed or may_create):
-                yield self._grant(use, f"CREATE ON SCHEMA {self._quoted(schema or 'public')}")
+                yield self._grant(use, f"CREATE ON SCHEMA {self._session.spelled(schema or 'public')}")
 
     def _file(self, database: SQLite) -> Iterator[Finding]:
         if sa.make_url(self._connector.solution.url).query.get("mode") == "ro":
@@ -152,13 +150,9 @@ class SqlExaminer(Examiner):
     def _grant(self, use: Use, rights: str) -> Finding:
         user = self._query("SELECT current_user")[0][0]
         parts = user.rsplit("@", 1) if isinstance(self._database, MariaDB) else [user]
-        grantee = "@".join(map(self._quoted, parts))
+        grantee = "@".join(map(self._session.spelled, parts))
         advice = f"have the database's administrator run: GRANT {rights} TO {grantee};"
         return Finding("no-right", use.subject, f"the user {parts[0]} lacks {rights}", advice)
-
-    def _quoted(self, name: str) -> str:
-        # SQLAlchemy doubles a percent sign for the driver, but this is for a person.
-        return self._names.quote(name).replace("%%", "%")
 
     def _connected(self) -> AbstractContextManager[object]:
         """On a connection that never commits."""

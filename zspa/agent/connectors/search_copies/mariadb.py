@@ -8,18 +8,18 @@ from zspa.agent.connectors.search_copies.base import Copy
 from zspa.agent.connectors.search_copies.server import ServerCopies
 from zspa.errors import Unreachable
 
-_ROWS = "'HANDLER_WRITE', 'HANDLER_UPDATE'"
-_TABLES = "'COM_ALTER_TABLE', 'COM_RENAME_TABLE', 'COM_FLUSH'"
+_ROWS = ("HANDLER_WRITE", "HANDLER_UPDATE")
+_TABLES = ("COM_ALTER_TABLE", "COM_RENAME_TABLE", "COM_FLUSH")
 # A row is counted before it waits for a lock, so the start and end of a wait must show too.
-_WAITS = "'INNODB_ROW_LOCK_WAITS', 'INNODB_ROW_LOCK_CURRENT_WAITS'"
+_WAITS = ("INNODB_ROW_LOCK_WAITS", "INNODB_ROW_LOCK_CURRENT_WAITS")
 _INDEXED_CHARACTERS = 100
 
 
 class MariaDBCopies(ServerCopies):
     def _others_writes(self) -> object:
-        sql = f"SHOW GLOBAL STATUS WHERE variable_name IN ({_ROWS}, {_TABLES}, {_WAITS})"
-        counts = {name: int(count) for name, count in self._session.query(sql)}
-        return counts.pop("Handler_write") + counts.pop("Handler_update") - self._own_rows(), counts
+        counts = self._session.query(f"SHOW GLOBAL STATUS WHERE variable_name IN {_ROWS + _TABLES + _WAITS}")
+        rows = sum(int(count) for name, count in counts if name.upper() in _ROWS)
+        return rows - self._own_rows(), [count for name, count in counts if name.upper() not in _ROWS]
 
     def _is_allowed(self, table: SqlTable) -> bool:
         # Only a read that locks waits for rows that were counted but are not committed. MySQL counts otherwise.
@@ -49,7 +49,7 @@ class MariaDBCopies(ServerCopies):
         return self._own_rows()
 
     def _own_rows(self) -> int:
-        counts = self._session.query(f"SHOW SESSION STATUS WHERE variable_name IN ({_ROWS})")
+        counts = self._session.query(f"SHOW SESSION STATUS WHERE variable_name IN {_ROWS}")
         return sum(int(count) for _, count in counts)
 
     def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:

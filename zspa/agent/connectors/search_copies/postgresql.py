@@ -32,7 +32,7 @@ class PostgreSQLCopies(ServerCopies):
         self._claimed, self._last_claimed = self._claimed + (number != self._last_claimed), number
 
     def _is_allowed(self, table: SqlTable) -> bool:
-        return bool(self._session.query(_IS_ALLOWED, (self._path(table),))[0][0])
+        return bool(self._session.query(_IS_ALLOWED, (table.path,))[0][0])
 
     def _make(self, copy: Copy) -> None:
         self._claim_transaction()
@@ -45,7 +45,7 @@ class PostgreSQLCopies(ServerCopies):
         self._session.query(f"DROP TABLE IF EXISTS pg_temp.{name}")
 
     def _rows_written(self, copy: Copy) -> int:
-        return int(self._session.query(_ROWS_WRITTEN, (self._path(copy.table),))[0][0])
+        return int(self._session.query(_ROWS_WRITTEN, (copy.table.path,))[0][0])
 
     def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:
         return counted == (count if copy.is_of(table) else 0)
@@ -55,7 +55,3 @@ class PostgreSQLCopies(ServerCopies):
             f"INSERT INTO pg_temp.{copy.name} {rows} ON CONFLICT ({self._listed(copy.table.described.key)}) "
             f"DO UPDATE SET ({self._listed(copy.by)}) = ROW({self._listed(copy.by, 'excluded.')})"
         )
-
-    def _path(self, table: SqlTable) -> str:
-        # SQLAlchemy doubles a percent sign for the text of a statement, but this is a parameter.
-        return ".".join(self._quoted(part) for part in (table.schema, table.name) if part).replace("%%", "%")
