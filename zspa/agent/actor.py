@@ -99,8 +99,9 @@ class Agent(TrustingActor):
     def _start(self, *duties: Duty) -> None:
         if not self._started:
             # Batches are many short-lived objects. By default the collector would walk all of SQLAlchemy for each.
+            # With a threshold above what one batch makes, it does not walk the batch either.
             gc.freeze()
-            gc.set_threshold(50_000)
+            gc.set_threshold(100_000)
         for duty in duties:
             if duty not in self._started:
                 self._started[duty] = self.start_task(duty.keep_up())

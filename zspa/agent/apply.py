@@ -145,7 +145,7 @@ class Batch:
     def _add(self, steps: list[Step]) -> list[Key]:
         connector, names = self._connector, [step.arrival.change.id for step in steps]
         is_risky = not (connector.transactional or connector.idempotent_adds)
-        doubts = [(self._table.number, name) for name in names if is_risky]
+        doubts = [(self._table.number, name) for name in names] if is_risky else []
         self._ledger.run_many("REPLACE INTO doubts VALUES (?, ?, 1)", doubts)
         self._entry.settled += doubts
         # A record that is added again, after a delete, is another add.

@@ -17,7 +17,7 @@ from zspa.agent.context import Context
 from zspa.agent.edits import Edits
 from zspa.agent.flows import Tracked
 from zspa.agent.record import Entry, Record
-from zspa.agent.values import decode, encode, key_text, key_texts, spelled_rows
+from zspa.agent.values import decode_spelled, encode, key_text, key_texts, spelled_rows
 from zspa.errors import Error
 
 Item = TypeVar("Item")
@@ -182,7 +182,7 @@ class Capture:
         edits = Edits(self._context, table, entry)
         for number, record in self._ledger.numbered(list(altered)).items():
             seen = altered[number]
-            [row] = spelled_rows([decode(seen)])
+            row = decode_spelled(seen)
             if self._is_dropped(record):
                 record.seen = seen
                 record.topics = record.topics if table.append_only else {}

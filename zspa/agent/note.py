@@ -11,7 +11,7 @@ from zspa.agent.links import Links
 from zspa.agent.merge import Merge
 from zspa.agent.record import Entry, Record
 from zspa.agent.step import Step
-from zspa.agent.values import decode, encode, key_texts, spelled_rows
+from zspa.agent.values import decode_spelled, encode, key_texts, spelled_rows
 from zspa.agent.versions import NEVER, counter_of
 
 
@@ -116,8 +116,7 @@ class Noter:
                 row = {name: row.get(name) for name in self._private if name in written}
             record.received = encode(row)
         elif step.merged and (taken := [column for column in self._private if column in step.merged.versions]):
-            [earlier] = spelled_rows([decode(record.received)])
-            record.received = encode(earlier | {column: row.get(column) for column in taken})
+            record.received = encode(decode_spelled(record.received) | {column: row.get(column) for column in taken})
 
     def _informed(self, step: Step, record: Record) -> Set[str]:
         """Who has the change already: its sender and, if it has one author, that."""
@@ -142,5 +141,4 @@ class Noter:
             partial = (
                 step.merged.versions.keys() if step.merged and informed and not whole and step.action != "add" else None
             )
-            [row] = spelled_rows([decode(record.seen)])
-            announcer.row(record, row, changed=partial, via=via, informed=informed)
+            announcer.row(record, decode_spelled(record.seen), changed=partial, via=via, informed=informed)

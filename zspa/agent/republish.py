@@ -9,7 +9,7 @@ from zspa.agent.context import Context
 from zspa.agent.flows import Tracked
 from zspa.agent.ledger import Ledger
 from zspa.agent.record import Entry, Record
-from zspa.agent.values import decode, spelled_rows
+from zspa.agent.values import decode_spelled
 from zspa.agent.versions import Version, author, join
 
 
@@ -63,7 +63,7 @@ def _republish(context: Context, table: Tracked, job: Republication, records: li
         if not record.alive:
             announcer.delete(record)
         elif not record.displaced:
-            announcer.row(record, spelled_rows([decode(record.seen)])[0], "resync")
+            announcer.row(record, decode_spelled(record.seen), "resync")
     context.ledger.write(entry)
 
 

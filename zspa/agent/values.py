@@ -24,19 +24,23 @@ _RESERVED = re.compile("[%,/#\n\0]")
 
 encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 """For values that have been through `spelled`."""
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+decode_spelled = msgspec.json.Decoder(float_hook=Decimal).decode
+"""Like `decode`, but the values stay fit for `encode`."""
 
 
 def spelled(value: Any) -> Any:
     """`value` with a spelling for what JSON lacks: bytes, and numbers that are not finite."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, float | Decimal):
+        is_finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
+        return value if is_finite else str(Decimal(value))
     if isinstance(value, bytes | bytearray | memoryview):
         return {_BYTES: base64.b64encode(value).decode()}
     if isinstance(value, dict):
         return {name: spelled(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [spelled(inner) for inner in value]
-    if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
-        return str(Decimal(value))
     return value
 
 
@@ -56,7 +60,7 @@ def to_json(value: Any) -> str:
 
 def decode(text: bytes) -> Any:
     """The inverse of encoding, but dates and times stay text, and every fraction is a Decimal."""
-    value = _decode(text)
+    value = decode_spelled(text)
     return _with_bytes(value) if text.find(b'"$bytes"') >= 0 else value
 
 

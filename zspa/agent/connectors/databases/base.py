@@ -1,6 +1,7 @@
 """What an agent asks of a SQL database, and the answers for one that we know nothing more of."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ class Database:
 
     def bound(self, rows: list[Key]) -> list[Key]:
         """Rows of parameters, as the driver takes them."""
-        if _BOUND_AS_THEY_ARE.issuperset({type(value) for row in rows for value in row}):
+        if _BOUND_AS_THEY_ARE.issuperset(map(type, chain.from_iterable(rows))):
             return rows
         return [tuple([v if type(v) in _BOUND_AS_THEY_ARE else self.bound_value(v) for v in row]) for row in rows]
 
