@@ -20,6 +20,7 @@ class EnginePublisher(Publisher):
         self._unconfirmed: dict[int, Message] = {}
         self._keys: set[str | None] = set()
         self._lost: list[int] = []
+        self._lost_at = 0.0
         self._sent = self._confirmed = 0
         self._trouble: Error | None = None
         self._refusal: Error | None = None
@@ -55,7 +56,8 @@ class EnginePublisher(Publisher):
 
     async def _resume(self) -> None:
         if self._lost:
-            await asyncio.sleep(PAUSE_SECONDS)
+            # Counted from the loss, so that publishers which are flushed in turn do not add up their pauses.
+            await asyncio.sleep(self._lost_at + PAUSE_SECONDS - time.monotonic())
         engine = await self._link.persist(self._prepared)
         self._engine = None if self._refusal else engine
         self._lost.sort(reverse=True)
@@ -77,7 +79,7 @@ class EnginePublisher(Publisher):
             self._keys.discard(self._unconfirmed.pop(number).key)
             self._confirmed += 1
         elif isinstance(error, Unreachable):
-            self._engine, self._trouble = None, error
+            self._engine, self._trouble, self._lost_at = None, error, time.monotonic()
             self._lost.append(number)
         else:
             self._engine, self._refusal = None, self._refusal or error

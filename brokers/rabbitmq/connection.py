@@ -205,11 +205,13 @@ class Channel:
 
     def _confirmed(self, frame: Any) -> None:
         method = frame.method
-        refusal = Full("RabbitMQ refuses the message: a queue is full, or has lost its quorum")
+        refusal = None
+        if isinstance(method, Basic.Nack):
+            refusal = Full("RabbitMQ refuses the message: a queue is full, or has lost its quorum")
         first = self._first_unconfirmed if method.multiple else method.delivery_tag
         for tag in range(first, method.delivery_tag + 1):
             if pending := self._unconfirmed.pop(tag, None):
-                pending[0](pending[1], refusal if isinstance(method, Basic.Nack) else None)
+                pending[0](pending[1], refusal)
         if first == self._first_unconfirmed:
             self._first_unconfirmed = method.delivery_tag + 1
 

@@ -1,8 +1,8 @@
 """Publishes on a topic so that a subscription which is made at the same moment misses nothing."""
 
 import asyncio
+import itertools
 import time
-from functools import partial
 
 from pika.spec import BasicProperties
 
@@ -26,22 +26,24 @@ class Outlet:
         self.channel = channel
         self._topology, self._topic, self._exchange = topology, topic, exchange_of(topic)
         self._tally, self._fresh_until = 0, 0.0
-        self._unanswered = 0
-        self._stored: list[tuple[Receipt, int, int]] = []
+        self._tickets = itertools.count()
+        self._unanswered: dict[int, tuple[Receipt, int, int]] = {}
+        """By ticket: whom to tell, under which number, and the tally before the message."""
+        self._stored: list[int] = []
         self._checking: asyncio.Task[None] | None = None
 
     async def publish(self, key: str, body: bytes, properties: BasicProperties, receipt: Receipt, number: int) -> None:
         if not self._unanswered and time.monotonic() > self._fresh_until:
             await self._read_tally()
-        self.channel.publish(self._exchange, key, body, properties, partial(self._told, receipt, self._tally), number)
-        self._unanswered += 1
+        self.channel.publish(self._exchange, key, body, properties, self._told, ticket := next(self._tickets))
+        self._unanswered[ticket] = receipt, number, self._tally
 
-    def _told(self, receipt: Receipt, tally: int, number: int, error: Error | None) -> None:
+    def _told(self, ticket: int, error: Error | None) -> None:
         if error:
-            self._unanswered -= 1
+            receipt, number, _ = self._unanswered.pop(ticket)
             receipt(number, error)
         else:
-            self._stored.append((receipt, number, tally))
+            self._stored.append(ticket)
             self._checking = self._checking or asyncio.create_task(self._check())
 
     async def _check(self) -> None:
@@ -52,8 +54,7 @@ class Outlet:
                 tally = await self._read_tally()
             except Error as error:
                 tally, doubt = None, Unreachable(str(error))
-            self._unanswered -= len(stored)
-            for receipt, number, before in stored:
+            for receipt, number, before in map(self._unanswered.pop, stored):
                 receipt(number, None if before == tally else doubt)
         self._checking = None
 

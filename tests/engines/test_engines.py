@@ -290,3 +290,14 @@ async def test_members_that_start_together_do_not_wait_for_each_other(member, na
     names = [f"shop{each}" for each in range(40)]
     subscriptions, histories = zip(*await asyncio.gather(*map(start, names)), strict=True)
     assert (list(subscriptions), len(set(histories))) == ([[name] for name in names], 1)
+
+
+@pytest.mark.parametrize("sender", ["shop", "é" * 128], ids=["short", "long"])
+async def test_subjects_and_senders_of_any_length_arrive_live_and_from_the_past(member, engine_url, sender):
+    domain, subjects = await member(engine_url, "office"), ["", "Köln.é", "é" * 200, " padded "]
+    async with domain.subscribe(TOPIC, "early") as early:
+        await publish(await member(engine_url, sender), *(zspa.Message(b"", subject) for subject in subjects))
+        async with domain.subscribe(TOPIC, "late") as late, domain.subscribe(TOPIC, start="oldest") as passing:
+            for subscription in (early, late, passing):
+                deliveries = [await anext(subscription) for _ in subjects]
+                assert [(each.sender, each.message.subject) for each in deliveries] == [(sender, s) for s in subjects]
