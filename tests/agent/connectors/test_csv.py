@@ -2,10 +2,12 @@ import csv
 import io
 import os
 import random
+import sys
 import unicodedata
 from decimal import Decimal
 
 import msgspec
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -286,6 +288,66 @@ def test_a_batch_that_would_take_the_file_past_the_limit_waits_and_lands_once_th
     assert [row["full_name"] for row in export.read()] == ["Smith, Ann", "Bo"]
 
 
+@pytest.fixture
+def growing(export, monkeypatch):
+    """A connector that has added to the file twice, and so has a spare."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux tells whether a file is open elsewhere")
+    monkeypatch.setattr("zspa.agent.connectors.csv.spare.KEPT_FROM_BYTES", 0)
+    connector = export.open(CLEAN.encode("utf-16"))
+    for name in "Bo", "Cy":
+        add(connector, {"full_name": name})
+    return connector
+
+
+def test_a_load_writes_each_row_twice_however_many_batches_it_has(export, growing):
+    before = psutil.Process().io_counters().write_chars
+    for _ in range(60):
+        add(growing, {"full_name": "x" * 5000})
+    assert psutil.Process().io_counters().write_chars - before < 2.5 * export.path.stat().st_size
+    assert [row["id"] for row in export.read()] == [str(number) for number in range(1, 65)]
+    growing.close()
+    assert list(export.path.parent.iterdir()) == [export.path]
+
+
+def test_a_version_that_a_reader_has_open_or_has_linked_never_changes(export, growing):
+    def load():
+        for _ in range(3):
+            add(growing, {"full_name": "Di"})
+
+    with export.path.open("rb") as reader:
+        version = export.path.read_bytes()
+        load()
+        assert reader.read() == version
+    (backup := export.path.with_name("backup")).hardlink_to(export.path)
+    version = export.path.read_bytes()
+    load()
+    assert backup.read_bytes() == version and len(export.read()) == 10
+
+
+def test_a_spare_that_somebody_has_written_to_is_not_used(export, growing):
+    with export.path.open("ab") as late:
+        add(growing, {"full_name": "Di"})
+        late.write(b"half a row")
+    add(growing, {"full_name": "Ed"})
+    assert [row["full_name"] for row in export.read()][2:] == ["Bo", "Cy", "Di", "Ed"]
+
+
+@pytest.mark.parametrize("step", ["os.fsync", "pathlib.Path.replace", "pathlib.Path.hardlink_to"])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_an_addition_that_is_cut_short_leaves_the_file_whole(export, growing, monkeypatch, step, restarted):
+    def die(*arguments):
+        raise Crash
+
+    with monkeypatch.context() as dying, pytest.raises(Crash):
+        dying.setattr(step, die)
+        add(growing, {"full_name": "Lost"})
+    connector = export.open() if restarted else growing
+    for name in "Di", "Ed", "Fay":
+        add(connector, {"full_name": name})
+    assert [row["full_name"] for row in export.read()][2:] == ["Bo", "Cy", "Di", "Ed", "Fay"]
+
+
 def test_a_load_reads_the_file_once_though_batches_are_refused(export, monkeypatch):
     connector, reads, read = export.open(CLEAN), [], CsvFile.read
     monkeypatch.setattr(CsvFile, "read", lambda *arguments: reads.append(1) or read(*arguments))
@@ -296,7 +358,8 @@ def test_a_load_reads_the_file_once_though_batches_are_refused(export, monkeypat
     assert len(reads) == 1 and len(export.read()) == 9
 
 
-def test_random_edits_leave_the_file_and_its_searches_equal_to_a_model(export):
+def test_random_edits_leave_the_file_and_its_searches_equal_to_a_model(export, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.csv.spare.KEPT_FROM_BYTES", 0)
     chance, connector, model = random.Random(7), export.open(), {}
     for _ in range(150):
         key, name = str(chance.randrange(12)), chance.choice(["Ann", "Bo, Jr.", 'C"y', "=D", "E\nF"])

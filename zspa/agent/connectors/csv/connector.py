@@ -114,6 +114,8 @@ class CsvConnector(Connector):
                 draft.roll_back()
 
     def close(self) -> None:
+        for draft in self._drafts.values():
+            draft.file.close()
         self._drafts.clear()
 
     @contextmanager

@@ -30,6 +30,8 @@ class Draft:
             self._pieces[-1] += self._sheet.newline
         self._footer = text[end:]
         self._saved = len(self._pieces), self._highest
+        self._is_ours = False
+        """Whether we saved the file. Another's may lack the last line end, or there may be none yet."""
 
     @property
     def edited(self) -> bool:
@@ -41,7 +43,10 @@ class Draft:
         return len(self._pieces) == 1
 
     def save(self) -> None:
-        self.stamp = self.file.replace("".join(self._pieces) + self._footer, self.stamp)
+        length = self._saved[0]
+        adding = self._is_ours and not self._footer and min(self._replaced)[0] >= length
+        text = "".join(self._pieces[length if adding else 0 :]) + self._footer
+        self.stamp, self._is_ours = self.file.save(text, self.stamp, adding=adding), True
         self._replaced, self._saved = [], (len(self._pieces), self._highest)
 
     def roll_back(self) -> None:

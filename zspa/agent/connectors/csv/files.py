@@ -11,6 +11,7 @@ import webencodings
 
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.csv.options import CsvOptions
+from zspa.agent.connectors.csv.spare import Spare
 from zspa.errors import ConfigError, Unreachable
 from zspa.identity.files import sync_folder
 
@@ -27,6 +28,7 @@ class CsvFile:
         self._options = options
         self._mark, self._codec = b"", webencodings.decode(b"", options.encoding)[1].codec_info
         self._at_rest: Stamp = ()
+        self._spare = Spare()
 
     def stamp(self) -> Stamp:
         try:
@@ -67,33 +69,52 @@ class CsvFile:
             lacking = text[error.start : error.end][:20]
             raise Rejected(f"{self.path} is in {self._codec.name}, which lacks {lacking!r}; save it as UTF-8") from None
 
-    def replace(self, text: str, stamp: Stamp) -> Stamp:
-        """Make `text` the content, unless the file has changed since `stamp`. Its owner and mode stay."""
+    def save(self, text: str, stamp: Stamp, *, adding: bool) -> Stamp:
+        """Make `text` the content, unless the file has changed since `stamp`. Its owner and mode stay.
+
+        With `adding`, it follows what the last save left.
+        """
         target, content = self.path.resolve(), self._codec.encode(text)[0]
-        if len(self._mark) + len(content) > MAX_BYTES:
-            raise Unreachable(
-                f"{self.path} would grow past {MAX_BYTES >> 20} MiB, the limit, so the records wait; "
-                "make room in it, or use a database"
-            )
-        if any(target.with_name(lock.format(target.name)).exists() for lock in (".~lock.{}#", "~${}")):
-            raise Unreachable(f"{self.path} is open in a spreadsheet, which would save over what is written now")
+        self._require_writable(target, len(content) + (target.stat().st_size if adding else len(self._mark)))
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.zspa-draft")
         draft.unlink(missing_ok=True)
         try:
-            with draft.open("xb") as file:
+            spare = self._spare.take(draft) if adding else None
+            with spare or draft.open("xb") as file:
+                self._spare.discard(target)
                 if stamp:
                     _take_after(target, draft)
-                file.writelines((self._mark, content))
+                if not adding:
+                    file.write(self._mark)
+                elif not spare:
+                    with target.open("rb") as present:
+                        shutil.copyfileobj(present, file)
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             self.require_unchanged(stamp)
+            if adding:
+                self._spare.keep(target, content)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
         self._at_rest = self.stamp()
         sync_folder(target.parent)
         return self._at_rest
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._spare.discard(self.path.resolve())
+
+    def _require_writable(self, target: Path, size: int) -> None:
+        if size > MAX_BYTES:
+            raise Unreachable(
+                f"{self.path} would grow past {MAX_BYTES >> 20} MiB, the limit, so the records wait; "
+                "make room in it, or use a database"
+            )
+        if any(target.with_name(lock.format(target.name)).exists() for lock in (".~lock.{}#", "~${}")):
+            raise Unreachable(f"{self.path} is open in a spreadsheet, which would save over what is written now")
 
     def _undecodable(self, error: UnicodeDecodeError) -> Exception:
         line = error.object.count(b"\n", 0, error.start) + 1
