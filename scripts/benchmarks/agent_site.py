@@ -11,8 +11,6 @@ import psutil
 
 from benchmarks.broker import ZSPA_NODE, resident_megabytes
 from benchmarks.customers import Customers
-from benchmarks.growth import MOST_GROWTH  # noqa: F401
-from benchmarks.row import cost  # noqa: F401
 
 ROWS_IN_TABLE = 1_000_000
 SOURCE, TARGET = "sqlite:///source.db", "sqlite:///target.db"

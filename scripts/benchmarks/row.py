@@ -32,4 +32,3 @@ class Row:
     figures: Sequence[Figure]
     ours: Contender
     peers: Mapping[str, Contender] = field(default_factory=dict)
-    runs: int = 5
