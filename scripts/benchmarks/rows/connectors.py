@@ -159,12 +159,12 @@ def _row(name, about, prepare, rows, ways=("",), own_figures=()):
 _BOTH_WAYS = "writing: ", "reading: "
 
 ROWS = [
-    _row("csv", "from SQLite into a CSV file, and back", csv, 200_000, _BOTH_WAYS),
+    _row("csv", "from SQLite into a CSV file, and back", csv, 150_000, _BOTH_WAYS),
     _row("postgresql", "from SQLite into PostgreSQL, and back", postgresql, 50_000, _BOTH_WAYS),
     _row("rest-read", "from a REST API, 500 to a page, into SQLite", partial(rest, side="source"), 50_000),
     _row("rest-write", "from SQLite into a REST API", partial(rest, side="target"), 2000),
     _row("wide", "of 200 columns, from SQLite to SQLite", wide, 10_000),
     _row("match", "matched on a column without an index; the receiver has half of them", match, 100_000),
-    _row("match-postgres", "matched in the same way in PostgreSQL", match_postgresql, 150_000, own_figures=[_SCANNED]),
-    _row("two-way", "synced both ways; each side has a third of its own, and a third is shared", two_way, 40_000),
+    _row("match-postgres", "matched in the same way in PostgreSQL", match_postgresql, 120_000, own_figures=[_SCANNED]),
+    _row("two-way", "synced both ways; each side has a third of its own, and a third is shared", two_way, 30_000),
 ]
