@@ -17,7 +17,7 @@ from zspa.agent.select import MISFITS, Arrival, Declined, Outcome, outcome_of
 from zspa.agent.step import Decider, Step
 from zspa.agent.strays import has_strays, is_stranger
 from zspa.agent.values import encode, key_texts, spelled
-from zspa.agent.versions import NEVER, counter_of, covers
+from zspa.agent.versions import counter_of, covers
 from zspa.errors import Invalid
 
 UNCERTAIN_ADD = "uncertain add"
@@ -121,8 +121,7 @@ class Identifier:
         return self._seat_anew(key, row, holder)
 
     def _seat_anew(self, key: str, row: Row, holder: Record | None) -> Record:
-        record = Record(self._context.ledger.next_number(), self._table.number, "", b"", NEVER, NEVER)
-        return self._links.seat(record, key, spelled(self._table.selection.key_of(row)), holder)
+        return self._links.newcomer(key, spelled(self._table.selection.key_of(row)), holder)
 
     def _look_for_rows(self, steps: list[Step], revived: list[Step]) -> None:
         """A record that an edit brings back may have been entered anew in the meantime."""

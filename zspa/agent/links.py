@@ -14,6 +14,7 @@ from zspa.agent.flows import Tracked
 from zspa.agent.record import Entry, Record
 from zspa.agent.select import Declined, Outcome
 from zspa.agent.values import encode, key_text
+from zspa.agent.versions import NEVER
 from zspa.bus.patterns import matches
 
 _MOST_WAITS = 100_000
@@ -78,9 +79,16 @@ class Links:
             old, record = record, msgspec.structs.replace(record, number=self._ledger.next_number(), life=0)
             self.merge_into(record, old)
         record.key, record.typed_key, record.displaced = key, encode(typed_key), False
-        if holder:
-            holder.displaced, record.life = True, self._ledger.counter.tick()
-            self._entry.records[holder.number] = holder
+        return self._displacing(holder, record) if holder else record
+
+    def newcomer(self, key: str, typed_key: Key, holder: Record | None) -> Record:
+        """A new record for the row under `key`, which `holder` had."""
+        record = Record(self._ledger.next_number(), self._table.number, key, encode(typed_key), NEVER, NEVER)
+        return self._displacing(holder, record) if holder else record
+
+    def _displacing(self, holder: Record, record: Record) -> Record:
+        holder.displaced, record.life = True, self._ledger.counter.tick()
+        self._entry.records[holder.number] = holder
         return record
 
     def merge_into(self, record: Record, other: Record) -> None:

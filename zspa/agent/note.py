@@ -14,6 +14,8 @@ from zspa.agent.step import Step
 from zspa.agent.values import decode_spelled, encode, key_texts, spelled_rows
 from zspa.agent.versions import NEVER, counter_of
 
+_NOBODY: Set[str] = frozenset()
+
 
 class Noter:
     def __init__(
@@ -56,20 +58,22 @@ class Noter:
             if record and (step.is_matched or step.arrival.is_delete):
                 self._identify(step, record)
             return
-        if record is None:
+        was_alive = record is not None and record.alive
+        if record is None and step.after:
+            record = self._links.newcomer(key, typed_key, holder)
+        elif record is None:
             record = Record.without_row(self._ledger.next_number(), self._table.number)
-        is_delete_news = step.deleted != record.deleted
-        informed = self._informed(step, record) if self._announcer else frozenset()
-        is_reborn, was_alive = step.action == "add" and not record.alive, record.alive
-        if step.after and (step.row is None or key != record.key):
+        elif step.after and (step.row is None or key != record.key):
             record = self._links.seat(record, key, typed_key, holder)
+        is_delete_news = step.deleted != record.deleted
+        informed = self._informed(step, record) if self._announcer else _NOBODY
         for twin, _ in step.twins:
             self._links.merge_into(record, twin)
         record.edits, record.deleted = step.edits, step.deleted
         self._identify(step, record)
         if step.merged:
             self._take_versions(step.merged, record)
-        if is_reborn:
+        if step.action == "add" and not was_alive:
             self._start(step, record)
         if step.action == "delete":
             record.bury()
@@ -121,7 +125,7 @@ class Noter:
     def _informed(self, step: Step, record: Record) -> Set[str]:
         """Who has the change already: its sender and, if it has one author, that."""
         if step.is_news_to_all or step.twins or step.deleted != step.arrival.change.deleted:
-            return frozenset()
+            return _NOBODY
         if step.deleted and step.action != "delete":
             # The author may have seen the delete since, and tombstones forget.
             return {step.arrival.letter.sender}

@@ -92,9 +92,9 @@ class Senders:
     def hear(self, sender: Sender, topic: str, change: Change) -> None:
         """Take note of a change, and put its ids in our spelling."""
         highest = sender.counters.get(topic, 0)
-        known = sender.incarnations.setdefault(topic, [])
-        if not known or (change.incarnation != known[-1] and change.incarnation not in known):
-            known[:] = [*known[-_INCARNATIONS_KEPT:], change.incarnation]
+        if change.incarnation not in (known := sender.incarnations.get(topic, ())):
+            # The latest first, where the next message finds it at once.
+            sender.incarnations[topic] = [change.incarnation, *known[:_INCARNATIONS_KEPT]]
             if _number(change.incarnation.partition("-")[0]) < highest:
                 self.behind[sender.domain, topic, sender.name] = Behind(change.incarnation, highest)
         if change.counter > highest:
