@@ -44,6 +44,28 @@ def test_only_the_chosen_fields_are_compared_and_leave(world):
     assert [sorted(body) for body in world.bodies("people")] == [["$change", "email", "id"]]
 
 
+def test_a_message_names_its_version_only_if_that_is_not_the_edit_that_it_tells_of(world):
+    crm, erp = pair(world, rows=["a"])
+    crm.edit("UPDATE people SET city = 'X'")
+    world.settle()
+    added, updated = (body["$change"] for body in world.bodies("people"))
+    assert ("version" in added, updated["version"]) == (False, [[added["counter"], "crm"]])
+    assert erp.engine.ledger.numbered([1])[1].version == ((added["counter"], "crm"),)
+
+
+def test_keys_that_differ_only_in_odd_characters_are_different_records(world):
+    keys = ["", "a", "a\0b", "a\0c", "a%00b", 'a"b', "a\\u0000b", "a\nb", "1", "1.0", "01", "\U0001f600"]
+    schema = "CREATE TABLE people (code TEXT PRIMARY KEY, email TEXT, name TEXT, city TEXT);"
+    values = ", ".join(f"(CAST(x'{key.encode().hex()}' AS TEXT), 'p{n}')" for n, key in enumerate(keys))
+    crm = world.add("crm", f"{schema} INSERT INTO people (code, email) VALUES {values}", publishes("people"))
+    erp = world.add("erp", PEOPLE, receives("people"))
+    world.settle()
+    crm.edit("UPDATE people SET city = email")
+    world.settle()
+    assert people(erp) == people(crm)
+    assert actions(world) == ["add"] * len(keys) + ["update"] * len(keys)
+
+
 def test_an_idle_poll_reads_no_row(world):
     crm, _ = pair(world, rows=MANY)
     assert list(crm.engine.look_at("people")) == []

@@ -106,6 +106,7 @@ def test_a9_another_producers_old_dead_letter_changes_nothing_either(world, late
             {"format": 1, "action": "add", "id": "crm/Person/1", "incarnation": "", "counter": 1, "version": []},
             "malformed change",
         ),
+        ({"format": 1, "action": "add", "id": "outsider/P/\0", "incarnation": "", "counter": 1}, "malformed change"),
     ],
 )
 def test_a_change_that_cannot_be_believed_is_a_dead_letter(world, change, reason):

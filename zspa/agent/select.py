@@ -101,6 +101,8 @@ def read(letter: Letter, counter: Counter) -> tuple[Row, Change | None]:
         raise Declined(
             Outcome("dead", "malformed change", f"{MEMBER} has an id or counter that its sender cannot give")
         )
+    if "\0" in change.id or (change.aliases and "\0" in "".join(change.aliases)):
+        raise Declined(Outcome("dead", "malformed change", f"{MEMBER} has an id with a NUL, which is spelled %00"))
     if change.version is JUST_MADE:
         change.version = ((change.counter, letter.sender),)
     return body, change
