@@ -66,14 +66,14 @@ class Queue:
     ) -> None:
         """`patience` is the seconds that an errand may take, beyond those that it waits for the domain.
 
-        If it `lingers`, a lone message is completed with the next one's arrival, or in a moment. Its commit would
-        otherwise hold up that of the request's next hop. It suits a `handle` that is cheap to repeat after a crash.
+        If it `lingers`, messages are completed when the next ones arrive, or in a moment, and so need no commit of
+        their own. It suits a `handle` that is cheap to repeat after a crash.
         """
         self._domain, self._topic, self._handle = domain, topic, handle
         self._concurrency, self._patience, self._lingers = concurrency, patience, lingers
-        self._lingering: Delivery | None = None
+        self._lingering: list[Delivery] = []
         self._in_hand: set[tuple[str, str]] = set()
-        self._freed = Signal()
+        self._freed, self._began_lingering = Signal(), Signal()
         self._is_finishing = False
 
     async def work(self) -> None:
@@ -91,6 +91,7 @@ class Queue:
         async with self._subscribe() as subscription:
             while deliveries := await subscription.poll(self._concurrency):
                 await all_of(job() for job in await self._take_up(deliveries))
+                await self._complete_lingering()
                 found = True
         return found
 
@@ -105,6 +106,7 @@ class Queue:
             try:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._receive(subscription, group))
+                    group.create_task(self._end_lingering_in_time())
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
             finally:
@@ -167,17 +169,25 @@ class Queue:
     async def _settle(self, delivery: Delivery, outcome: Error | str | None) -> None:
         self._in_hand.remove(_name(delivery))
         self._freed.fire()
-        if outcome or self._in_hand or self._lingering or not self._lingers:
+        if outcome or not self._lingers:
             await settle(delivery, outcome)
             return
-        self._lingering = delivery
-        await asyncio.sleep(_LINGER_SECONDS)
-        if self._lingering is delivery:
+        self._lingering.append(delivery)
+        self._began_lingering.fire()
+        if len(self._lingering) > self._concurrency // 2:
+            # The domain counts them as in hand, and would soon deliver no more.
+            await self._complete_lingering()
+
+    async def _end_lingering_in_time(self) -> None:
+        while True:
+            if not self._lingering:
+                await self._began_lingering.wait()
+            await asyncio.sleep(_LINGER_SECONDS)
             await self._complete_lingering()
 
     async def _complete_lingering(self) -> None:
-        delivery, self._lingering = self._lingering, None
-        if delivery:
+        deliveries, self._lingering = self._lingering, []
+        for delivery in deliveries:
             await settle(delivery, None)
 
     def _subscribe(self) -> Subscription:
