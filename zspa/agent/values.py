@@ -76,6 +76,8 @@ def _with_bytes(value: Any) -> Any:
 
 def same(one: Any, other: Any) -> bool:
     """Whether two values are equal once they have travelled."""
+    if type(one) in _PLAIN and type(other) in _PLAIN:
+        return bool(one == other)
     return bool(one == other or decode(encode(spelled(one))) == decode(encode(spelled(other))))
 
 
