@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from itertools import repeat
+from itertools import islice, repeat
 from typing import TYPE_CHECKING
 
 from brokers.native import protocol
@@ -218,6 +218,11 @@ class Consumer:
         self._announced, self.careful = None, bool(self._suspects)
         return True
 
+    def _blameable(self) -> list[int]:
+        """What the broker must know is in hand, should we die: the suspects, and whether one message is alone."""
+        named = {*islice(self.in_hand, 2), *self._suspects.keys() & self.in_hand.keys()}
+        return [*named, *([self._announced.offset] if self._announced else [])]
+
     def _report(self, number: int, settled: list[NativeDelivery]) -> None:
         taken = self._received - len(self.buffer)
         while self._arrivals and self._arrivals[0][0] <= taken:
@@ -228,7 +233,7 @@ class Consumer:
             number=number,
             completed=[delivery.offset for delivery in settled if delivery.settlement is None],
             settlements=[delivery.settlement for delivery in settled if delivery.settlement is not None],
-            in_hand=[*self.in_hand, *([self._announced.offset] if self._announced else [])],
+            in_hand=self._blameable(),
             credit_messages=0 if self.leaving else taken + ahead,
             credit_bytes=self._freed_bytes + _BUFFER_BYTES,
             wake_deferred=self._wake_from is not None and not self._wake_sent,

@@ -76,7 +76,7 @@ class Consumer:
         self.session, self.id, self.subscription, self.options = session, consumer_id, subscription, options
         self.held: set[int] = set()
         self.in_hand: list[int] = []
-        """What it last said that its program is working on."""
+        """What it last said that its program is working on: every suspect, and at least two if it has that many."""
         self.silent_seconds = 0.0
         self.delivered_messages = self.delivered_bytes = 0
         self.credit_messages = self.credit_bytes = 0
