@@ -16,7 +16,7 @@ _FORKS.set_forkserver_preload(
         __name__,
         "brokers.native.domain",
         "zspa.agent.actor",
-        "zspa.agent.connectors.sql",
+        "zspa.agent.connectors.sql.connector",
         "zspa.cli.commands.trust",
         "zspa.cli.commands.check",
         "brokers.native.server.actor",

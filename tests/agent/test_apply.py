@@ -8,7 +8,7 @@ import pytest
 from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
 from zspa.agent import intent, trace
 from zspa.agent.connectors.base import Uncertain
-from zspa.agent.connectors.sql import SqlConnector
+from zspa.agent.connectors.sql.connector import SqlConnector
 from zspa.agent.hints import hints
 from zspa.errors import Unreachable
 
@@ -160,7 +160,7 @@ def test_a_held_add_can_be_linked_to_the_row_that_a_person_names(world):
 
 
 def test_a7_a_locked_target_is_an_outage_and_no_dead_letter(world, monkeypatch):
-    monkeypatch.setattr("zspa.agent.connectors.databases.sqlite.LOCK_SECONDS", 0.01)
+    monkeypatch.setattr("zspa.agent.connectors.sql.databases.sqlite.LOCK_SECONDS", 0.01)
     crm, erp = pair(world, insert("a"))
     with closing(sqlite3.connect(erp.database)) as other:
         other.execute("BEGIN IMMEDIATE")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
 from zspa.agent import republish
-from zspa.agent.connectors.sql import SqlConnector
+from zspa.agent.connectors.sql.connector import SqlConnector
 from zspa.agent.losses import follow_history
 from zspa.errors import Error, Unreachable
 from zspa.kinds.mistakes import WrongSetting

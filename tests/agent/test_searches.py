@@ -9,9 +9,9 @@ import pytest
 from tests.agent.world import Crash, tidying
 from zspa import Rejected, Unreachable
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.connectors.search_copies import base
-from zspa.agent.connectors.session import Session
-from zspa.agent.connectors.statements import Statements
+from zspa.agent.connectors.sql.search_copies import base
+from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.statements import Statements
 from zspa.agent.connectors.tables import Children, Selection
 
 PEOPLE = Selection("people", ("id",), ("id", "email"))
@@ -183,7 +183,7 @@ def families(connector, count):
 
 
 def test_a_listing_does_not_scan_the_children_for_each_page(place, kind, connect, scans, monkeypatch):
-    monkeypatch.setattr("zspa.agent.connectors.sql_listing.PAGE_ROWS", 5)
+    monkeypatch.setattr("zspa.agent.connectors.sql.listing.PAGE_ROWS", 5)
     connector = connect(place(kind, "erp", SCHEMA, "").url)
     added = families(connector, 100)
     assert [row for page in connector.pages(FAMILIES) for row in page] == added
@@ -192,7 +192,7 @@ def test_a_listing_does_not_scan_the_children_for_each_page(place, kind, connect
 
 @pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
 def test_a_record_that_is_added_during_a_listing_never_lacks_its_children(place, kind, connect, monkeypatch):
-    monkeypatch.setattr("zspa.agent.connectors.sql_listing.PAGE_ROWS", 5)
+    monkeypatch.setattr("zspa.agent.connectors.sql.listing.PAGE_ROWS", 5)
     url = place(kind, "erp", SCHEMA, "").url
     connector, other = connect(url), connect(url)
     added, listing = families(connector, 12), connector.pages(FAMILIES)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from tests.agent.world import DOMAIN, PEOPLE, insert, people, publishes, receives
 from zspa.agent.connectors.base import Solution
-from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.sql.session import Session
 from zspa.errors import ConfigError, Unreachable
 
 
@@ -234,7 +234,7 @@ def test_one_scan_matches_a_whole_batch_on_several_columns_as_the_database_compa
 
 
 def test_a_mariadb_server_has_only_so_long_to_greet_but_a_query_may_take_longer(mariadb, tmp_path, monkeypatch):
-    monkeypatch.setattr("zspa.agent.connectors.databases.base.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("zspa.agent.connectors.sql.databases.base.CONNECT_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(Unreachable, match="timed out"):
         Session(Solution(f"mariadb://erp@127.0.0.1:{mute.getsockname()[1]}/erp", tmp_path)).query("SELECT 1")
     with closing(Session(Solution(mariadb.new_database(), tmp_path))) as session:
@@ -242,7 +242,7 @@ def test_a_mariadb_server_has_only_so_long_to_greet_but_a_query_may_take_longer(
 
 
 def test_an_error_that_is_kept_keeps_no_sqlite_file_open(world, monkeypatch):
-    monkeypatch.setattr("zspa.agent.connectors.databases.sqlite.LOCK_SECONDS", 0.01)
+    monkeypatch.setattr("zspa.agent.connectors.sql.databases.sqlite.LOCK_SECONDS", 0.01)
     world.add("crm", PEOPLE + insert("a"), publishes("people"))
     erp, kept = world.add("erp", PEOPLE, receives("people")), []
     with closing(sqlite3.connect(erp.database)) as other:

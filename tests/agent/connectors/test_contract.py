@@ -39,7 +39,7 @@ def moved_away(path):
 class TestSQLite(People):
     @pytest.fixture
     def solution(self, tmp_path, monkeypatch):
-        monkeypatch.setattr("zspa.agent.connectors.databases.sqlite.LOCK_SECONDS", 0.05)
+        monkeypatch.setattr("zspa.agent.connectors.sql.databases.sqlite.LOCK_SECONDS", 0.05)
         with closing(sqlite3.connect(tmp_path / "crm.db")) as database:
             database.execute(people_table("INTEGER PRIMARY KEY", "DATETIME", "BLOB"))
         return Solution("sqlite:///crm.db", tmp_path)

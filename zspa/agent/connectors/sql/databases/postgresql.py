@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Premature, Rejected
-from zspa.agent.connectors.databases.base import LOCK_SECONDS, Database, Query
+from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
 from zspa.agent.connectors.tables import Key
 from zspa.errors import Error
 
@@ -28,7 +28,7 @@ class PostgreSQL(Database):
         self._checksums: dict[object, tuple[object, object]] = {}
 
     def prepare(self, connection: Any) -> None:
-        from zspa.agent.connectors.databases.postgresql_values import keep_exact
+        from zspa.agent.connectors.sql.databases.postgresql_values import keep_exact
 
         super().prepare(connection)
         keep_exact(connection.driver_connection)

@@ -10,8 +10,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from zspa.agent.connectors.databases import PostgreSQL, SQLite
-from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.sql.databases import PostgreSQL, SQLite
+from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.tables import Changes, Key
 from zspa.errors import Unreachable
 from zspa.formats import Format

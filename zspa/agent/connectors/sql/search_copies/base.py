@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from zspa.agent.connectors.catalogue import SqlTable
-from zspa.agent.connectors.session import Session
-from zspa.agent.connectors.statements import Statements
+from zspa.agent.connectors.sql.catalogue import SqlTable
+from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.statements import Statements
 from zspa.agent.connectors.tables import Columns, Key
 
 LOAD_FROM_VALUES = 100

@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Connector, Rejected
-from zspa.agent.connectors.catalogue import Catalogue
 from zspa.agent.connectors.check import SOLUTION, Examiner, Use
-from zspa.agent.connectors.databases import Database, MariaDB, PostgreSQL, SQLite
-from zspa.agent.connectors.session import Session
-from zspa.agent.connectors.statements import Statements
+from zspa.agent.connectors.sql.catalogue import Catalogue
+from zspa.agent.connectors.sql.databases import Database, MariaDB, PostgreSQL, SQLite
+from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.statements import Statements
 from zspa.agent.connectors.tables import Columns
 from zspa.errors import Unreachable
 from zspa.kinds.findings import Finding

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from zspa.agent.connectors.catalogue import SqlTable
-from zspa.agent.connectors.databases.mariadb import about
-from zspa.agent.connectors.search_copies.base import Copy
-from zspa.agent.connectors.search_copies.server import ServerCopies
+from zspa.agent.connectors.sql.catalogue import SqlTable
+from zspa.agent.connectors.sql.databases.mariadb import about
+from zspa.agent.connectors.sql.search_copies.base import Copy
+from zspa.agent.connectors.sql.search_copies.server import ServerCopies
 from zspa.errors import Unreachable
 
 _ROWS = ("HANDLER_WRITE", "HANDLER_UPDATE")

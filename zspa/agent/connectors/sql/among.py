@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 
 from zspa.agent.connectors.base import PAGE_ROWS
-from zspa.agent.connectors.statements import Statements
+from zspa.agent.connectors.sql.statements import Statements
 from zspa.agent.connectors.tables import Columns, Key
 
 _COMPOSITE_PAGE = 64

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, groupby, starmap
 
-from zspa.agent.connectors.among import selects_among
-from zspa.agent.connectors.catalogue import SqlTable
-from zspa.agent.connectors.search_copies import search_copies
-from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.sql.among import selects_among
+from zspa.agent.connectors.sql.catalogue import SqlTable
+from zspa.agent.connectors.sql.search_copies import search_copies
+from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.tables import Columns, Key, Row
 
 

@@ -1,19 +1,19 @@
-"""SQL databases, through SQLAlchemy."""
+"""A SQLAlchemy URL. A table is a table or a view."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from zspa.agent.connectors.base import Connector, Solution
-from zspa.agent.connectors.catalogue import Catalogue
-from zspa.agent.connectors.databases import SQLite
-from zspa.agent.connectors.families import Families, without_children
-from zspa.agent.connectors.session import Session
-from zspa.agent.connectors.sql_check import SqlExaminer
-from zspa.agent.connectors.sql_listing import SqlListing
-from zspa.agent.connectors.sql_rows import SqlRows
+from zspa.agent.connectors.sql.catalogue import Catalogue
+from zspa.agent.connectors.sql.check import SqlExaminer
+from zspa.agent.connectors.sql.databases import SQLite
+from zspa.agent.connectors.sql.families import Families, without_children
+from zspa.agent.connectors.sql.listing import SqlListing
+from zspa.agent.connectors.sql.rows import SqlRows
+from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.triggers import change_log
 from zspa.agent.connectors.tables import Changes, Key, Row, Selection, Table
-from zspa.agent.connectors.triggers import change_log
 from zspa.errors import ConfigError
 
 

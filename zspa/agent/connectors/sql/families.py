@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from zspa.agent.connectors.catalogue import Catalogue, SqlTable
-from zspa.agent.connectors.spool import Spool
-from zspa.agent.connectors.sql_rows import SqlRows
+from zspa.agent.connectors.sql.catalogue import Catalogue, SqlTable
+from zspa.agent.connectors.sql.rows import SqlRows
+from zspa.agent.connectors.sql.spool import Spool
 from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
 from zspa.agent.values import key_text, same
 

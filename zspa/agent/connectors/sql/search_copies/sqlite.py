@@ -1,7 +1,7 @@
 """Copies in SQLite, which temporary triggers keep up to date."""
 
-from zspa.agent.connectors.catalogue import SqlTable
-from zspa.agent.connectors.search_copies.base import Copy, SearchCopies
+from zspa.agent.connectors.sql.catalogue import SqlTable
+from zspa.agent.connectors.sql.search_copies.base import Copy, SearchCopies
 
 
 class SQLiteCopies(SearchCopies):

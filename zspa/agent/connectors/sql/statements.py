@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.tables import Columns
 
 

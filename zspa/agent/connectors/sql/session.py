@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Rejected, Solution
-from zspa.agent.connectors.databases import database_for
+from zspa.agent.connectors.sql.databases import database_for
 from zspa.agent.connectors.tables import Key
 from zspa.errors import ConfigError, Unreachable
 

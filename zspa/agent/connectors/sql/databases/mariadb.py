@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Rejected
-from zspa.agent.connectors.databases.base import LOCK_SECONDS, Database, Query
+from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
 from zspa.errors import Error
 
 

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from zspa.agent.connectors.among import selects_among
-from zspa.agent.connectors.catalogue import SqlTable
-from zspa.agent.connectors.search_copies.base import Copy, SearchCopies
-from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.sql.among import selects_among
+from zspa.agent.connectors.sql.catalogue import SqlTable
+from zspa.agent.connectors.sql.search_copies.base import Copy, SearchCopies
+from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.tables import Columns, Key
 from zspa.errors import Error, Unreachable
 

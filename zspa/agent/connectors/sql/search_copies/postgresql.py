@@ -1,8 +1,8 @@
 """Copies in PostgreSQL. They hold while no transaction but ours has written, anywhere in the server."""
 
-from zspa.agent.connectors.catalogue import SqlTable
-from zspa.agent.connectors.search_copies.base import Copy
-from zspa.agent.connectors.search_copies.server import ServerCopies
+from zspa.agent.connectors.sql.catalogue import SqlTable
+from zspa.agent.connectors.sql.search_copies.base import Copy
+from zspa.agent.connectors.sql.search_copies.server import ServerCopies
 
 # Each part of a partitioned table has counts of its own, and a deferred trigger runs after we have counted.
 _IS_ALLOWED = """

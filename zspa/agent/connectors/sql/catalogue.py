@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from zspa.agent.connectors.session import Session
-from zspa.agent.connectors.statements import Statements
+from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.statements import Statements
 from zspa.agent.connectors.tables import Column, Columns, Key, Row, Table
 from zspa.agent.values import to_json
 from zspa.errors import Unreachable

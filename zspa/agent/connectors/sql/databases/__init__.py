@@ -2,10 +2,10 @@
 
 import sqlalchemy as sa
 
-from zspa.agent.connectors.databases.base import Database
-from zspa.agent.connectors.databases.mariadb import MariaDB
-from zspa.agent.connectors.databases.postgresql import PostgreSQL
-from zspa.agent.connectors.databases.sqlite import SQLite
+from zspa.agent.connectors.sql.databases.base import Database
+from zspa.agent.connectors.sql.databases.mariadb import MariaDB
+from zspa.agent.connectors.sql.databases.postgresql import PostgreSQL
+from zspa.agent.connectors.sql.databases.sqlite import SQLite
 
 __all__ = ["Database", "MariaDB", "PostgreSQL", "SQLite", "database_for"]
 

@@ -4,12 +4,12 @@ An indexed copy of those columns and the key is a temporary table of our connect
 it is. The copy follows what we write. Once anybody else may have written it is void, and searches scan again.
 """
 
-from zspa.agent.connectors.databases import MariaDB, PostgreSQL, SQLite
-from zspa.agent.connectors.search_copies.base import SearchCopies
-from zspa.agent.connectors.search_copies.mariadb import MariaDBCopies
-from zspa.agent.connectors.search_copies.postgresql import PostgreSQLCopies
-from zspa.agent.connectors.search_copies.sqlite import SQLiteCopies
-from zspa.agent.connectors.session import Session
+from zspa.agent.connectors.sql.databases import MariaDB, PostgreSQL, SQLite
+from zspa.agent.connectors.sql.search_copies.base import SearchCopies
+from zspa.agent.connectors.sql.search_copies.mariadb import MariaDBCopies
+from zspa.agent.connectors.sql.search_copies.postgresql import PostgreSQLCopies
+from zspa.agent.connectors.sql.search_copies.sqlite import SQLiteCopies
+from zspa.agent.connectors.sql.session import Session
 
 
 def search_copies(session: Session) -> SearchCopies:

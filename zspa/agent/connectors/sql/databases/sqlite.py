@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zspa.agent.connectors.databases.base import LOCK_SECONDS, Database, Query
+from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
 from zspa.agent.connectors.tables import Column, Key
 from zspa.agent.inserts import insert_all
 from zspa.errors import ConfigError, Error

@@ -6,11 +6,11 @@ from itertools import chain
 from typing import Any
 
 from zspa.agent.connectors.base import PAGE_ROWS
-from zspa.agent.connectors.catalogue import Catalogue, SqlTable
-from zspa.agent.connectors.databases import SQLite
-from zspa.agent.connectors.families import Families, columns_and_order, with_parents
-from zspa.agent.connectors.session import Session
-from zspa.agent.connectors.spool import spooled
+from zspa.agent.connectors.sql.catalogue import Catalogue, SqlTable
+from zspa.agent.connectors.sql.databases import SQLite
+from zspa.agent.connectors.sql.families import Families, columns_and_order, with_parents
+from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.spool import spooled
 from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
 from zspa.errors import Unreachable
 
