@@ -1,6 +1,7 @@
 """The topics of requests, services and replies."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from zspa.bus.names import check_name
 from zspa.kinds.site import Need
@@ -26,15 +27,12 @@ def services_of(needs: Iterable[Need]) -> list[str]:
     return [topic.removeprefix(_QUEUE) for topic in topics if topic.startswith(_QUEUE)]
 
 
+@lru_cache(maxsize=8)
 def split(address: str) -> tuple[str, str]:
-    """The topic and subject of a reply address: `TOPIC`, or `MEMBER.replies.SUBJECT`."""
+    """The topic and subject of a reply address: `TOPIC`, or `MEMBER.replies.SUBJECT`.
+
+    The last few are remembered, since each step of a request asks again.
+    """
     member, found, rest = f"{address}.".rpartition(f"{_REPLIES}.")
-    return (member + _REPLIES, rest[:-1]) if found else (address, "")
-
-
-def check(address: str) -> str:
-    topic, subject = split(address)
-    check_name("reply topic", topic)
-    if subject:
-        check_name("reply subject", subject)
-    return address
+    topic, subject = (replies_of(member), rest.removesuffix(".")) if found else (address, "")
+    return check_name("reply topic", topic), subject and check_name("reply subject", subject)

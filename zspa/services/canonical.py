@@ -143,8 +143,10 @@ def _name(fields: dict[str, Text], name: str, where: str) -> str:
 
 def _as_name(value: Text) -> str | None:
     """JSON may spell a client as a number."""
-    name, is_flat = value.strip(), type(value) is Text or value.isdigit()
-    return name if is_flat and len(name) <= MAX_NAME_CHARACTERS and not _CONTROL.search(name) else None
+    name = value.strip()
+    if len(name) > MAX_NAME_CHARACTERS or not (type(value) is Text or value.isdigit()):
+        return None
+    return name if name.isprintable() or not _CONTROL.search(name) else None
 
 
 def _seconds(fields: dict[str, Text], name: str, where: str) -> float:

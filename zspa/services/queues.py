@@ -111,7 +111,8 @@ class Queue:
                 raise failures.exceptions[0] from None
             finally:
                 self._in_hand.clear()
-                await self._complete_lingering()
+                with suppress(Error):
+                    await self._complete_lingering()
 
     async def _receive(self, subscription: Subscription, group: asyncio.TaskGroup) -> None:
         """Hands the listening on and works on at once, so what it publishes shares a frame with the receipt."""

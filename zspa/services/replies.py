@@ -55,6 +55,7 @@ class ReturnPath(msgspec.Struct, frozen=True):
     key: bytes | None
     format: Format
     id: str
+    """Of the request."""
     ttl: float | None = None
 
     @classmethod
@@ -67,7 +68,8 @@ class ReturnPath(msgspec.Struct, frozen=True):
             raise Invalid("the key for the reply is malformed")
         if ttl is not None and not 0 < ttl <= MAX_SECONDS:
             raise Invalid("the time to live of the reply is out of range")
-        return cls(addresses.check(address), key, request.format, derived_id("response", arrival.id), ttl)
+        addresses.split(address)
+        return cls(address, key, request.format, arrival.id, ttl)
 
     @property
     def topic(self) -> str:
@@ -93,4 +95,5 @@ class ReturnPath(msgspec.Struct, frozen=True):
         if self.key:
             body, content_type = _FORMAT + Aead(self.key).encrypt(body), _SEALED
         topic, subject = addresses.split(self.address)
-        return Posting(without_sealing(domain), topic, Message(body, subject, self.id, content_type, ttl=self.ttl))
+        message = Message(body, subject, derived_id("response", self.id), content_type, ttl=self.ttl)
+        return Posting(without_sealing(domain), topic, message)
