@@ -47,7 +47,7 @@ class BrokerSettings(KindSettings):
     def carry_over(cls, former: Path, restored: Path) -> list[str]:
         from brokers.native.server.restoring import carry_revocations
 
-        names = carry_revocations(former / "store.sqlite", restored / "store.sqlite")
+        names = carry_revocations(former, restored)
         kept = [f"What {restored.name} had revoked from {', '.join(names)} since then stays revoked."] if names else []
         others = "whoever else" if names else "whoever"
         return [*kept, f"Look through `zspa-node members list` first: {others} was revoked since then is back."]

@@ -12,6 +12,7 @@ from brokers.native.server.store import Store
 from zspa.errors import Damaged
 from zspa.formats import Format
 
+STORE_FILE = "store.sqlite"
 RESERVE_BYTES = 8 * 2**20
 """Publishers leave this much free, and a spare file holds as much again in case others fill the disk."""
 _PAGE_BYTES = 8192
@@ -43,7 +44,7 @@ class DiskStore(Store):
         self._high_water_path, self._spare = folder / "high-water", folder / "spare"
         self._has_spare = False
         self.high_water = self._read_high_water()
-        path = self.path = folder / "store.sqlite"
+        path = self.path = folder / STORE_FILE
         database = sqlite3.connect(path, isolation_level=None)
         try:
             database.executescript(_SETTINGS)

@@ -4,22 +4,24 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from brokers.native.server.disk import STORE_FILE
 from brokers.native.server.members import Member, Revocation
 from brokers.native.server.store import Store
 from zspa.errors import Error
 
 
 def carry_revocations(former: Path, restored: Path) -> list[str]:
-    """Both are a store's file. Returns the names of the members who lose something."""
-    if not (revocations := _revocations_in(former)) or not restored.exists():
+    """Both are a broker's folder. Returns the names of the members who lose something."""
+    path = restored / STORE_FILE
+    if not (revocations := _revocations_in(former / STORE_FILE)) or not path.exists():
         return []
     try:
-        with closing(sqlite3.connect(restored, isolation_level=None)) as database:
-            store = Store(database, str(restored))
+        with closing(sqlite3.connect(path, isolation_level=None)) as database:
+            store = Store(database, str(path))
             names = _revoke(store, revocations)
             store.commit()
     except sqlite3.Error as error:
-        raise Error(f"cannot write to {restored}: {error}; nothing was restored, so check the disk") from None
+        raise Error(f"cannot write to {path}: {error}; nothing was restored, so check the disk") from None
     return names
 
 
