@@ -112,6 +112,8 @@ def mariadb():
             f"--socket={server.folder}/socket",
             "--character-set-server=utf8mb4",
             "--innodb-flush-log-at-trx-commit=0",
+            "--log-bin=changes",
+            "--binlog-format=ROW",
         ]
         server.start(mariadbd, *shared, *own, "--bind-address=127.0.0.1", f"--port={server.port}")
         yield server

@@ -9,6 +9,7 @@ import pytest
 from tests.agent.world import Crash, tidying
 from zspa import Rejected, Unreachable
 from zspa.agent.connectors.base import Solution, open_connector
+from zspa.agent.connectors.sql import listing
 from zspa.agent.connectors.sql.search_copies import base
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Statements
@@ -175,6 +176,59 @@ def test_a_value_that_is_too_long_for_an_index_is_not_refused(place, connect):
     assert [emails(connector, long) for _ in range(3)] == [[long]] * 3
 
 
+def with_copy(connector):
+    assert [emails(connector, "nobody") for _ in range(3)] == [[]] * 3
+    return connector
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_row_that_we_add_through_a_view_or_under_the_tables_full_name_is_found(place, kind, connect):
+    erp = place(kind, "erp", [*SCHEMA, "CREATE VIEW everyone AS SELECT id, email FROM people"], "")
+    connector, schema = connect(erp.url), "public" if kind == "postgresql" else erp.url.rpartition("/")[2]
+    for key, table in enumerate(["everyone", f"{schema}.people"], 1):
+        selection = Selection(table, PEOPLE.key, PEOPLE.columns)
+        with_copy(connector).add_rows(selection, [{"id": key, "email": table}], [""])
+        assert emails(connector, table) == [table]
+
+
+def test_a_row_is_found_that_a_trigger_adds_on_an_update_which_changes_nothing(place, connect):
+    trigger = f"CREATE TRIGGER adds AFTER UPDATE ON notes FOR EACH ROW {ADD_PERSON}"
+    connector = connect(place("mariadb", "erp", [*SCHEMA, trigger], "").url)
+    [key] = connector.add_rows(NOTES, [{"words": "ann"}], [""])
+    with_copy(connector).update_rows(NOTES, [(key, {"words": "ann"})])
+    assert emails(connector, "ann") == ["ann"]
+
+
+def test_a_row_whose_key_a_cascade_has_changed_is_found(place, kind, connect):
+    people = (
+        "CREATE TABLE people (id INT PRIMARY KEY, email TEXT, FOREIGN KEY (id) REFERENCES notes (id) ON UPDATE CASCADE)"
+    )
+    connector = connect(place(kind, "erp", [SCHEMA[1], people], "").url)
+    connector.add_rows(NOTES, [{"id": 1}], [""])
+    connector.add_rows(PEOPLE, [{"id": 1, "email": "ann"}], [""])
+    with_copy(connector).update_rows(NOTES, [((1,), {"id": 2})])
+    assert emails(connector, "ann") == ["ann"]
+
+
+def test_a_search_behind_a_pooler_never_uses_a_copy_of_another_server_process(place, connect):
+    url = place("postgresql", "erp", SCHEMA, "").url
+    connector, other = with_copy(connect(url)), with_copy(connect(url))
+    with_copy(connector).add_rows(PEOPLE, [{"email": "ann"}], [""])
+    # What a pooler does between two transactions.
+    ours, theirs = connector._session, other._session
+    ours._connection, theirs._connection = theirs._connection, ours._connection
+    assert emails(connector, "ann") == ["ann"]
+
+
+@pytest.mark.parametrize(("logged", "copies"), [("MIXED", False), ("ROW", True)])
+def test_a_copy_never_reaches_mariadbs_binary_log(place, connect, scans, logged, copies):
+    erp = place("mariadb", "erp", SCHEMA, "")
+    erp.run("FLUSH BINARY LOGS")
+    load(connect(f"{erp.url}?init_command=SET binlog_format={logged}"), 5)
+    events = str(erp.run(f"SHOW BINLOG EVENTS IN '{erp.run('SHOW MASTER STATUS')[0][0]}'"))
+    assert "people" in events and "zspa_search" not in events and (len(scans) < 5) == copies
+
+
 def families(connector, count):
     rows = [{"email": f"p{n}", "notes": [{"words": f"{n} {word}"} for word in "ba"[: n % 3]]} for n in range(count)]
     with connector.transaction():
@@ -195,11 +249,47 @@ def test_a_record_that_is_added_during_a_listing_never_lacks_its_children(place,
     monkeypatch.setattr("zspa.agent.connectors.sql.listing.PAGE_ROWS", 5)
     url = place(kind, "erp", SCHEMA, "").url
     connector, other = connect(url), connect(url)
-    added, listing = families(connector, 12), connector.pages(FAMILIES)
-    listed = next(listing)
+    added, pages = families(connector, 12), connector.pages(FAMILIES)
+    listed = next(pages)
     added += families(other, 3)
-    listed += [row for page in listing for row in page]
+    listed += [row for page in pages for row in page]
     assert len(listed) >= 12 and listed == added[: len(listed)]
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_record_that_is_deleted_during_a_listing_never_lacks_its_indexed_children(place, kind, connect, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.sql.listing.PAGE_ROWS", 1)
+    erp = place(kind, "erp", [*SCHEMA, "CREATE TABLE tags (person INT PRIMARY KEY, tag TEXT)"], "")
+    erp.run("INSERT INTO people (id) VALUES (1), (2)", "INSERT INTO tags VALUES (1, 'new'), (2, 'new')")
+    children = (*FAMILIES.children, Children("tags", "tags", ("person",), ("tag",)))
+    pages = connect(erp.url).pages(Selection("people", PEOPLE.key, PEOPLE.columns, children))
+    next(pages)
+    erp.run("DELETE FROM people", "DELETE FROM tags")
+    assert [row["tags"] for page in pages for row in page] == [[{"tag": "new"}]]
+
+
+def test_a_listing_sees_each_record_whole_though_mariadb_is_set_to_read_committed(place, connect, monkeypatch):
+    url, spooled = place("mariadb", "erp", SCHEMA, "").url, listing.spooled
+    other, added = connect(url), []
+
+    def disturbed(rows):
+        rows = list(rows)
+        added.extend(families(other, 3))
+        return spooled(rows)
+
+    monkeypatch.setattr(listing, "spooled", disturbed)
+    connector = connect(f"{url}?init_command=SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    assert [row for page in connector.pages(FAMILIES) for row in page] == [] and added
+
+
+def test_children_without_a_parent_do_not_belong_to_the_key_null(place, kind, connect):
+    schema = [
+        "CREATE TABLE people (id VARCHAR(9) PRIMARY KEY, email TEXT)",
+        "CREATE TABLE notes (person TEXT, words TEXT)",
+    ]
+    erp = place(kind, "erp", schema, "")
+    erp.run("INSERT INTO people (id) VALUES ('null')", "INSERT INTO notes VALUES (NULL, 'stray'), ('null', 'own')")
+    assert [row["notes"] for page in connect(erp.url).pages(FAMILIES) for row in page] == [[{"words": "own"}]]
 
 
 def test_deleting_records_scans_their_children_once(place, kind, connect, scans):

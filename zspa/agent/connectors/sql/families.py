@@ -74,9 +74,10 @@ def columns_and_order(table: SqlTable, children: Children, columns: Columns) -> 
 
 
 def with_parents(children: Children, columns: Columns, rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
-    """Each child, after the text of its parent's key."""
+    """Each child that has a parent, after the text of that one's key."""
     for row in rows:
-        yield key_text(tuple([row[column] for column in children.on])), {column: row[column] for column in columns}
+        if None not in (parent := tuple([row[column] for column in children.on])):
+            yield key_text(parent), {column: row[column] for column in columns}
 
 
 def _grouped(children: Iterable[tuple[str, Row]]) -> dict[str, list[Row]]:

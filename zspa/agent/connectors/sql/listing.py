@@ -1,6 +1,6 @@
 """Lists every record of a SQL table, page by page."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 from typing import Any
@@ -21,13 +21,13 @@ class SqlListing:
 
     def pages(self, selection: Selection) -> Iterator[list[Row]]:
         table = self._tables[selection.table]
-        unindexed = [
-            children for children in selection.children if self._tables[children.table].needs_scan(children.on)
-        ]
+        scans = any(self._tables[children.table].needs_scan(children.on) for children in selection.children)
         # A long read would lock the solution's own writers out of SQLite.
-        to_spool = [] if isinstance(self._session.database, SQLite) else unindexed
-        if to_spool or set(selection.key) != set(table.described.key):
-            return self._in_one_read(table, selection, to_spool)
+        if scans and not isinstance(self._session.database, SQLite):
+            # Those with an index too. Looked up later, they might be gone with a record that is still listed.
+            return self._in_one_read(table, selection, selection.children)
+        if set(selection.key) != set(table.described.key):
+            return self._in_one_read(table, selection, ())
         return self._by_key(table, selection)
 
     def _by_key(self, table: SqlTable, selection: Selection) -> Iterator[list[Row]]:
@@ -48,8 +48,8 @@ class SqlListing:
                 raise Unreachable(text).hiding(repr(after))
             yield page
 
-    def _in_one_read(self, table: SqlTable, selection: Selection, to_spool: list[Children]) -> Iterator[list[Row]]:
-        """For what may have no index. One transaction, on a connection of its own, sees each record whole."""
+    def _in_one_read(self, table: SqlTable, selection: Selection, to_spool: Sequence[Children]) -> Iterator[list[Row]]:
+        """For what may have no index. One transaction, on a connection of its own, reads `to_spool` and the table."""
         with self._session.explained(), closing(self._session.connect()) as connection, ExitStack() as stack:
             spools = {}
             for children in to_spool:

@@ -18,6 +18,8 @@ class MariaDB(Database):
     setup = (
         "SET time_zone = '+00:00', sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')",
         f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}, lock_wait_timeout = {LOCK_SECONDS}",
+        # A record and its children are then read as of one moment, whatever the server's default.
+        "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
     )
     # Its reads then lock their rows, so nobody's edit slips between our reading and writing.
     begin_writing = ("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",)

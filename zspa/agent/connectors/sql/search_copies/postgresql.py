@@ -22,10 +22,11 @@ class PostgreSQLCopies(ServerCopies):
 
     def _others_writes(self) -> object:
         """Counts the transactions that have ended. Only those that write have a number."""
-        [(snapshot,)] = self._session.query("SELECT txid_current_snapshot()::text")
+        # Behind a pooler the process changes, and each has temporary tables of its own.
+        [(process, snapshot)] = self._session.query("SELECT pg_backend_pid(), txid_current_snapshot()::text")
         _, end, running = snapshot.split(":")
         ours = self._claimed - (self._last_claimed >= int(end))
-        return int(end) - len(running.split(",") if running else ()) - ours
+        return process, int(end) - len(running.split(",") if running else ()) - ours
 
     def _claim_transaction(self) -> None:
         [(number,)] = self._session.query("SELECT txid_current()")
@@ -44,7 +45,7 @@ class PostgreSQLCopies(ServerCopies):
     def _drop(self, name: str) -> None:
         self._session.query(f"DROP TABLE IF EXISTS pg_temp.{name}")
 
-    def _rows_written(self, copy: Copy) -> int:
+    def _tally(self, copy: Copy) -> int:
         return int(self._session.query(_ROWS_WRITTEN, (copy.table.path,))[0][0])
 
     def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:

@@ -24,11 +24,11 @@ class ServerCopies(SearchCopies, ABC):
             if self._scans:
                 self._check_version()
                 self._claim_transaction()
-            before = [(copy, self._rows_written(copy)) for copy in self._copies.values()]
+            before = [(copy, self._tally(copy)) for copy in self._copies.values()]
             yield written
-            counted = [(copy, self._rows_written(copy) - earlier) for copy, earlier in before]
+            counted = [(copy, self._tally(copy) - earlier) for copy, earlier in before]
             # A count that is off means that the solution's own triggers have written too.
-            is_explained = all(self._is_explained(copy, table, count, rows) for copy, rows in counted)
+            is_explained = all(self._is_explained(copy, table, count, growth) for copy, growth in counted)
             if not is_explained or (count and self.has_copy_of(table) and table.needs_scan(by)):
                 self._void()
             for copy in (copy for copy in self._copies.values() if copy.is_of(table)):
@@ -55,12 +55,12 @@ class ServerCopies(SearchCopies, ABC):
         """Whether this user may make a copy, and every change to the table would show in the server's counts."""
 
     @abstractmethod
-    def _rows_written(self, copy: Copy) -> int:
-        """The server's count of this connection's inserts and updates, among them all those to the copy's table."""
+    def _tally(self, copy: Copy) -> int:
+        """A count that the server keeps for this connection, and that shows a trigger's write to the copy's table."""
 
     @abstractmethod
     def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:
-        """Whether writing `count` rows of `table` is all that made `_rows_written` grow by `counted`."""
+        """Whether writing `count` rows of `table`, as `_tally` grew by `counted`, left all other copied rows alone."""
 
     @abstractmethod
     def _upsert(self, copy: Copy, rows: str) -> str:
