@@ -421,6 +421,18 @@ def test_records_that_refer_to_themselves_and_each_other_land(world, order):
     )
 
 
+def test_a_padded_reference_finds_the_key_that_is_padded_alike_or_else_the_bare_one(world):
+    schema = "CREATE TABLE staff (id {} PRIMARY KEY, name TEXT, boss {});"
+    rows = "INSERT INTO staff VALUES ('a', 'Ann', 'a  '), ('b', 'Bo', 'a  '), ('b ', 'Cy', 'a'), ('c', 'Di', 'b ');"
+    publish = '[[publish]]\nobject = "staff"\ntopic = "staff"\nfields = ["name", "boss"]\n'
+    receive = """[[receive]]\ntable = "staff"\ntopic = "staff"\nmap = { name = "name", boss = "link('staff', boss)" }"""
+    world.add("crm", schema.format("TEXT", "TEXT") + rows, publish)
+    erp = world.add("erp", schema.format("INTEGER", "INTEGER"), receive + "\n")
+    world.settle()
+    bosses = erp.query("SELECT one.name, boss.name FROM staff one JOIN staff boss ON boss.id = one.boss ORDER BY 1")
+    assert bosses == [("Ann", "Ann"), ("Bo", "Ann"), ("Cy", "Ann"), ("Di", "Cy")]
+
+
 def test_text_that_is_not_utf8_costs_only_its_row(world):
     _, erp = pair(world, insert("a") + "INSERT INTO people (name) VALUES (CAST(x'4dfc6c6c6572' AS TEXT));")
     world.settle()

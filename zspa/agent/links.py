@@ -13,7 +13,7 @@ from zspa.agent.expressions import Scope
 from zspa.agent.flows import Tracked
 from zspa.agent.record import Entry, Record
 from zspa.agent.select import Declined, Outcome
-from zspa.agent.values import encode, key_text
+from zspa.agent.values import encode, key_text, unpadded
 from zspa.agent.versions import NEVER
 from zspa.bus.patterns import matches
 
@@ -151,7 +151,7 @@ class Linker(Scope):
 
     def is_in_circle(self) -> bool:
         """Whether the record at hand waits for one that, however indirectly, waits for it."""
-        start = name = self.record_id.partition("#")[0]
+        start = name = _waiter(self.record_id)
         for _ in range(_LONGEST_CIRCLE):
             if (name := self._waits.get(name, "")) in ("", start):
                 return name == start
@@ -160,18 +160,29 @@ class Linker(Scope):
     def link(self, kind: str, *key: Any) -> Any:
         if None in key or "" in key:
             return None
-        name = f"{self.record_id.partition('/')[0]}/{kind}/{key_text(key)}"
-        if name not in self._found:
-            self._found[name] = linked_record(self._context, name)
-        record = self._found[name]
+        name, record = self._look_up(kind, key)
+        if record is None and (bare := unpadded(key)) != key:
+            # A CSV file's keys lose their padding, but the columns that refer to them keep it.
+            record = self._look_up(kind, bare)[1]
         if record is None or not record.alive:
             self.missing.add(name)
             if record is None:
-                self._waits[self.record_id.partition("#")[0]] = name
+                self._waits[_waiter(self.record_id)] = _waiter(name)
                 raise Declined(Outcome("waiting", "link unknown", f"it refers to {name}, which has not arrived"))
             raise Declined(Outcome("early", "link deleted", f"it refers to {name}, which has been deleted"))
         values = record.key_values()
         return values[0] if len(values) == 1 else list(values)
+
+    def _look_up(self, kind: str, key: Key) -> tuple[str, Record | None]:
+        name = f"{self.record_id.partition('/')[0]}/{kind}/{key_text(key)}"
+        if name not in self._found:
+            self._found[name] = linked_record(self._context, name)
+        return name, self._found[name]
+
+
+def _waiter(name: str) -> str:
+    """The same in each life of a record, and however a reference to it is padded."""
+    return name.partition("#")[0].replace(" ", "")
 
 
 def linked_record(context: Context, name: str) -> Record | None:

@@ -11,7 +11,7 @@ from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.flows import Tracked
 from zspa.agent.record import Record
-from zspa.agent.values import key_text, same
+from zspa.agent.values import key_text, same, unpadded
 
 
 def match_key(columns: Sequence[str], values: Row) -> Key | None:
@@ -21,7 +21,18 @@ def match_key(columns: Sequence[str], values: Row) -> Key | None:
 
 
 def matching(context: Context, table: Tracked, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[list[Row]]:
-    """For each of `wanted`, the rows that have those values in `columns`, as the solution judges equality."""
+    """For each of `wanted`, the rows that have those values in `columns`, or else have them without their padding."""
+    found = _equal(context, table, columns, wanted)
+    if again := {
+        at: bare for at, values in enumerate(wanted) if not found[at] and (bare := unpadded(values)) != values
+    }:
+        for at, rows in zip(again, _equal(context, table, columns, list(again.values())), strict=True):
+            found[at] = rows
+    return found
+
+
+def _equal(context: Context, table: Tracked, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[list[Row]]:
+    """As the solution judges equality."""
     alike: dict[str, list[tuple[Key, Row]]] = {}
     for row in context.connector.find(table.selection, columns, wanted):
         values = tuple([row.get(column) for column in columns])
@@ -48,7 +59,7 @@ def loosely(values: Key) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, str):
-        return value.rstrip()
+        return value.strip()
     return f"{Decimal(str(+value)).normalize():f}" if isinstance(value, int | float | Decimal) else value
 
 

@@ -81,6 +81,11 @@ def same(one: Any, other: Any) -> bool:
     return bool(one == other or decode(encode(spelled(one))) == decode(encode(spelled(other))))
 
 
+def unpadded(key: Key) -> Key:
+    """Without the spaces with which an export or a CHAR column fills text up."""
+    return tuple([part.strip() or part if isinstance(part, str) else part for part in key])
+
+
 def key_text(key: Key) -> str:
     """A key as ids and people spell it: `42`, or `north,42`. The number 42 and the text "42" are one key."""
     return ",".join(map(_part_text, key))

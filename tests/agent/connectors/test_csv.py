@@ -208,6 +208,17 @@ def test_a12_spaces_around_a_value_count_inside_quotes_and_survive_an_update(exp
     assert export.read() == [read[0] | {"zip": "9"}, read[1]]
 
 
+def test_padding_in_quotes_hides_no_row_from_a_search_and_makes_no_second_key(export):
+    connector = export.open('"id","full_name","zip"\n"   7","Ann     ","1"\n')
+    row = {"id": "7", "full_name": "Ann     ", "zip": "1"}
+    assert connector.find(PEOPLE, ("full_name",), [("Ann",)]) == connector.find(PEOPLE, ("id",), [(7,)]) == [row]
+    with pytest.raises(zspa.Rejected, match="has a row with this id"):
+        add(connector, {"id": 7})
+    assert add(connector, {"id": "A "}) == [("A",)]
+    with pytest.raises(zspa.Unreachable, match="duplicate key"):
+        export.read('id,full_name,zip\n"7 ",Ann,1\n7,Ann,1\n')
+
+
 def test_a12_random_text_comes_back_from_the_file_with_its_spaces(export):
     chance = random.Random(2)
     texts = [text for _ in range(900) if (text := "".join(chance.choices('a" ,\t\r\n=', k=4))).strip()]
@@ -385,7 +396,7 @@ def test_a_wrong_option_is_named(export):
         export.open(seperator=";")
 
 
-def exporting(world, export, text):
+def exporting(world, export, text, extra="", rows=""):
     """An agent that publishes the export and receives into it, and one with a table that follows it."""
     export.path.write_text(text)
     names = '["name", "city"]'
@@ -395,10 +406,25 @@ def exporting(world, export, text):
     def connector(solution):
         return open_connector(msgspec.structs.replace(solution, options={"settle": "1ms"}))
 
-    file = world.add("file", "", solution + publishes("a", fields=names) + receives("b", columns=both), connector)
-    table = world.add("table", TABLE, publishes("b", fields=names) + receives("a", columns=both))
+    file = world.add("file", "", solution + publishes("a", fields=names) + receives("b", extra, both), connector)
+    table = world.add("table", TABLE + rows, publishes("b", fields=names) + receives("a", extra, both))
     world.settle()
     return file, table
+
+
+@pytest.mark.parametrize("padded", ["Ann    ", "    Ann"])
+def test_a_padded_export_is_matched_with_the_rows_of_a_table_and_makes_no_twin(world, export, padded):
+    ann = "; INSERT INTO people (name, city) VALUES ('Ann', 'Oslo');"
+    _, table = exporting(world, export, f'"id","name","city"\n"1  ","{padded}","Oslo"\n', 'match = ["name"]', ann)
+    assert len(people(table)) == 1 and len(export.path.read_text().splitlines()) == 2
+
+
+def test_a_spreadsheet_that_drops_the_quotes_of_a_padded_key_deletes_no_record(world, export):
+    _, table = exporting(world, export, 'id,name,city\n"1  ",Ann,Oslo\n')
+    table.edit("UPDATE people SET email = 'not in the file'")
+    export.path.write_text("id,name,city\n1  ,Ann,Oslo\n")
+    world.settle()
+    assert people(table) == [("not in the file", "Ann", "Oslo")]
 
 
 TOWNS = "id,name,city\n" + "".join(f"{number},P{number},Bergen\n" for number in range(1, 41))

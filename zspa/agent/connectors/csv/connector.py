@@ -68,7 +68,7 @@ class CsvConnector(Connector):
         if not records.sheet.text.endswith(("\r", "\n")):
             self._unended.add(selection.table)
         # A fault anywhere puts the whole file in doubt, so no row is handed over before all have been seen.
-        for _ in records.keyed(selection.key):
+        for _ in records.keyed():
             pass
         rows = (records.read(line.cells, selection.columns) for line in records.sheet.rows())
         while page := list(islice(rows, PAGE_ROWS)):
@@ -136,11 +136,11 @@ class CsvConnector(Connector):
         if not published and not text.strip():
             separator = self.options.separator or ("\t" if file.path.suffix.lower() == ".tsv" else ",")
             text = row_text([write_cell(column) for column in selection.columns], separator, "\r\n")
-        self._drafts[file.path] = Draft(file, stamp, self._records(file, text, selection), selection.key)
+        self._drafts[file.path] = Draft(file, stamp, self._records(file, text, selection))
         return self._drafts[file.path]
 
     def _records(self, file: CsvFile, text: str, selection: Selection) -> Records:
-        records = Records(Sheet(str(file.path), text, selection.columns, self.options), self.options)
+        records = Records(Sheet(str(file.path), text, selection.columns, self.options), selection.key, self.options)
         for column in selection.columns:
             records.position(column)
         return records

@@ -10,17 +10,17 @@ from zspa.agent.connectors.tables import Columns, Key, Row
 
 
 class Draft:
-    def __init__(self, file: CsvFile, stamp: Stamp, records: Records, key: Columns) -> None:
-        self.file, self.stamp, self.key = file, stamp, key
+    def __init__(self, file: CsvFile, stamp: Stamp, records: Records) -> None:
+        self.file, self.stamp, self.key = file, stamp, records.key
         self._records, self._sheet = records, records.sheet
-        self._indexes: dict[Columns, dict[Key, tuple[int, ...]]] = {key: {}}
+        self._indexes: dict[Columns, dict[Key, tuple[int, ...]]] = {self.key: {}}
         self._highest = 0
         self._replaced: list[tuple[int, str]] = []
         """The place and the former text of each piece that was edited since the last save."""
         text, end = self._sheet.text, self._sheet.header.end
         self._pieces = [text[:end]]
         """The text up to the last row, in pieces, of which each row is one."""
-        for line in records.keyed(key):
+        for line in records.keyed():
             if line.start > end:
                 self._pieces.append(text[end : line.start])
             self._note(len(self._pieces), line.cells)
@@ -74,7 +74,7 @@ class Draft:
         for place in self._places(self.key, key):
             before = self._cells(place)
             after = self._filled(list(before), values)
-            if self._values(self.key, after) != self._values(self.key, before):
+            if self._records.identity(after, self.key) != self._records.identity(before, self.key):
                 self._free_key(after)
             self._put(place, self._text(after), after)
 
@@ -86,13 +86,13 @@ class Draft:
         if by not in self._indexes:
             index = defaultdict(list)
             for (place,) in self._indexes[self.key].values():
-                index[self._values(by, self._cells(place))].append(place)
+                index[self._records.identity(self._cells(place), by)].append(place)
             self._indexes[by] = {found: tuple(places) for found, places in index.items()}
         cells = self._filled([""] * len(self._sheet.headings), dict(zip(by, values, strict=True)))
-        return self._indexes[by].get(self._values(by, cells), ())
+        return self._indexes[by].get(self._records.identity(cells, by), ())
 
     def _free_key(self, cells: list[str]) -> Key:
-        key = self._values(self.key, cells)
+        key = self._records.identity(cells, self.key)
         if not any(key):
             raise Rejected(f"{self._sheet.name}: the key {', '.join(self.key)} would be empty; have `map` fill it")
         if key in self._indexes[self.key]:
@@ -110,14 +110,14 @@ class Draft:
 
     def _note(self, place: int, cells: Sequence[str]) -> None:
         for columns, index in self._indexes.items():
-            values = self._values(columns, cells)
+            values = self._records.identity(cells, columns)
             index[values] = (*index.get(values, ()), place)
         if (number := cells[self._records.position(self.key[0])].strip()).isdecimal() and len(number) < 20:
             self._highest = max(self._highest, int(number))
 
     def _forget(self, place: int, cells: Sequence[str]) -> None:
         for columns, index in self._indexes.items():
-            values = self._values(columns, cells)
+            values = self._records.identity(cells, columns)
             if others := tuple(other for other in index.pop(values) if other != place):
                 index[values] = others
 
@@ -134,6 +134,3 @@ class Draft:
 
     def _cells(self, place: int) -> list[str]:
         return self._sheet.cells_of(self._pieces[place])
-
-    def _values(self, columns: Columns, cells: Sequence[str]) -> Key:
-        return tuple(self._records.read(cells, columns).values())
