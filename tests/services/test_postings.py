@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 import zspa
-from tests.services.bank import ask
+from tests.services.bank import ask, stop
+from tests.sites import PATIENCE_SECONDS
 from tests.waiting import eventually
 from zspa.bus.administration import Rights
 from zspa.services.postings import Posting, send_together
@@ -62,3 +63,50 @@ async def test_sealed_calls_made_together_share_a_signature(sealed_bank):
     await asyncio.gather(*(ask(sealed_bank.teller) for _ in range(10)))
     _, _, *together = await sealed_bank.broker.domain.peek("requests", count=20)
     assert len(together) == 10 and len({each.properties[SIGNATURE] for each in together}) == 1
+
+
+async def test_a_message_that_cannot_be_sealed_fails_alone(sealed_bank):
+    teller = sealed_bank.teller
+    messages = [zspa.Message(b"1"), zspa.Message(b"2", ttl=-1), zspa.Message(b"3", "posing.bus"), zspa.Message(b"4")]
+    failures = await send_together([Posting(teller, "open", message) for message in messages])
+    assert {position: type(error) for position, error in failures.items()} == {1: zspa.Invalid, 2: zspa.Forbidden}
+    assert [each.body for each in await teller.peek("open")] == [b"1", b"4"]
+
+
+async def test_a_request_that_has_not_left_is_given_up_with_its_call(plain_bank, monkeypatch):
+    began, ended = asyncio.Event(), asyncio.Event()
+
+    class Stuck:
+        async def send(self, message):
+            began.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                ended.set()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(plain_bank.teller, "publisher", lambda topic: Stuck())
+        call = asyncio.create_task(ask(plain_bank.teller))
+        await began.wait()
+        await stop(call)
+        await eventually(ended.is_set)
+    assert await ask(plain_bank.teller) == "EUR #1"
+
+
+async def test_what_stands_in_for_one_message_waits_for_no_other(zspa_broker, monkeypatch):
+    shop, quick_is_stored = await zspa_broker.member("shop", publish=["quick"]), asyncio.Event()
+
+    class Slow:
+        async def send(self, message): ...
+
+        flush = staticmethod(quick_is_stored.wait)
+
+    def refused(topic, stored=None):
+        return Posting(
+            shop, "closed", zspa.Message(b""), instead=lambda _: Posting(shop, topic, zspa.Message(b""), stored)
+        )
+
+    publisher = shop.publisher
+    monkeypatch.setattr(shop, "publisher", lambda topic: Slow() if topic == "slow" else publisher(topic))
+    sending = send_together([refused("slow"), refused("quick", quick_is_stored.set)])
+    assert await asyncio.wait_for(sending, PATIENCE_SECONDS) == {}

@@ -61,6 +61,8 @@ class Inbox:
 
     def forget(self, subject: str) -> None:
         del self._awaited[subject]
+        if not self._awaited:
+            self._courier.give_up()
 
     async def _run(self) -> None:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from zspa.actors.tasks import all_of
 from zspa.bus.domain import Domain, Publisher
 from zspa.bus.message import Message
 from zspa.errors import Error, TimedOut, Unreachable
@@ -39,32 +40,38 @@ async def send_together(postings: Sequence[Posting]) -> dict[int, Error]:
     failures: dict[int, Error] = {}
     for (domain, topic), messages in runs.items():
         failures |= await _publish(domain, topic, messages)
-    substitutes: dict[int, Posting] = {}
     for position, posting in enumerate(postings):
-        if position not in failures:
-            if posting.stored:
-                posting.stored()
-        elif posting.instead:
+        if posting.stored and position not in failures:
+            posting.stored()
+
+    async def substitute(position: int) -> None:
+        if instead := postings[position].instead:
             try:
-                substitutes[position] = posting.instead(failures.pop(position))
+                await instead(failures.pop(position)).send()
             except Error as error:
                 failures[position] = error
-    if positions := list(substitutes):
-        failures |= {positions[at]: error for at, error in (await send_together([*substitutes.values()])).items()}
+
+    if failures:
+        # Side by side, since each may go to a topic of its own.
+        await all_of(map(substitute, [*failures]))
     return failures
 
 
 async def _publish(domain: Domain, topic: str, messages: dict[int, Message]) -> dict[int, Error]:
     """Each has a publisher of its own, since a shared one would not say which were stored before a refusal."""
+    ready: Sequence[Message | Error] = [*messages.values()]
     if isinstance(domain, SealedDomain):
         try:
-            sealed = await domain.seal_each(topic, [*messages.values()])
+            ready = await domain.seal_each(topic, [*messages.values()])
         except Error as error:
             return dict.fromkeys(messages, error)
-        domain, messages = domain.plain, dict(zip(messages, sealed, strict=True))
+        domain = domain.plain
     failures: dict[int, Error] = {}
     publishers: dict[int, Publisher] = {}
-    for position, message in messages.items():
+    for position, message in zip(messages, ready, strict=True):
+        if isinstance(message, Error):
+            failures[position] = message
+            continue
         try:
             publisher = domain.publisher(topic)
             await publisher.send(message)
@@ -97,6 +104,12 @@ class Courier:
             task.add_done_callback(self._tasks.discard)
         self._postings.append(posting)
         self._listeners.append(failed)
+
+    def give_up(self) -> None:
+        """What has not left yet never will, and nobody hears of it."""
+        self._postings, self._listeners = [], []
+        for task in self._tasks:
+            task.cancel()
 
     async def _send(self) -> None:
         postings, listeners, self._postings, self._listeners = self._postings, self._listeners, [], []

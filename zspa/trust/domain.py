@@ -111,15 +111,23 @@ class SealedDomain(Relations, Domain):
         plain = self.plain.publisher(topic, window - batch + 1)
         return SealedPublisher(plain, partial(self._sealer, topic), self._begin_publishing(topic), batch)
 
-    async def seal_each(self, topic: str, messages: Sequence[Message]) -> list[Message]:
-        """For publishing on `plain`. They share signatures, yet each opens without the others."""
+    async def seal_each(self, topic: str, messages: Sequence[Message]) -> list[Message | Error]:
+        """Each ready for `plain`, or why it cannot be sealed. They share signatures, yet each opens alone."""
         claims = self._begin_publishing(topic)
-        for message in messages:
-            check_sealable(message, claims)
+        outcomes: list[Message | Error] = [*messages]
+        sealable = []
+        for position, message in enumerate(messages):
+            try:
+                check_sealable(message, claims)
+                sealable.append(position)
+            except Error as error:
+                outcomes[position] = error
         sealer = await self._sealer(topic)
-        return [
-            each for at in range(0, len(messages), MAX_LEAVES) for each in sealer.seal(messages[at : at + MAX_LEAVES])
-        ]
+        for start in range(0, len(sealable), MAX_LEAVES):
+            batch = sealable[start : start + MAX_LEAVES]
+            for position, sealed in zip(batch, sealer.seal([messages[each] for each in batch]), strict=True):
+                outcomes[position] = sealed
+        return outcomes
 
     def subscribe(
         self,
