@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -73,6 +73,7 @@ class Queue:
         self._concurrency, self._patience, self._lingers = concurrency, patience, lingers
         self._lingering: list[Delivery] = []
         self._in_hand: set[tuple[str, str]] = set()
+        """The sender and id of each message that has been taken up and is not yet settled."""
         self._freed, self._began_lingering = Signal(), Signal()
         self._is_finishing = False
 
@@ -88,7 +89,7 @@ class Queue:
     async def drain(self) -> bool:
         """Handle what is there now, and say whether there was anything."""
         found = False
-        async with self._subscribe() as subscription:
+        async with self._subscribed() as subscription:
             while deliveries := await subscription.poll(self._concurrency):
                 await all_of(job() for job in await self._take_up(deliveries))
                 await self._complete_lingering()
@@ -98,21 +99,17 @@ class Queue:
     async def finish(self) -> None:
         """Take up nothing more, and wait for what is in hand."""
         self._is_finishing = True
-        while self._in_hand or self._lingering:
+        while self._in_hand:
             await asyncio.sleep(_LINGER_SECONDS)
 
     async def _work_while_subscribed(self) -> None:
-        async with self._subscribe() as subscription:
+        async with self._subscribed() as subscription:
             try:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._receive(subscription, group))
                     group.create_task(self._end_lingering_in_time())
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
-            finally:
-                self._in_hand.clear()
-                with suppress(Error):
-                    await self._complete_lingering()
 
     async def _receive(self, subscription: Subscription, group: asyncio.TaskGroup) -> None:
         """Hands the listening on and works on at once, so what it publishes shares a frame with the receipt."""
@@ -136,7 +133,7 @@ class Queue:
         by_topic: defaultdict[str, dict[Delivery, Posting]] = defaultdict(dict)
         for delivery in deliveries:
             if (name := _name(delivery)) in self._in_hand:
-                # Sealing knows a replay only once the first copy is settled.
+                # It has come again, as after a lost lock, while the first copy is still worked on.
                 with suppress(LockLost):
                     await delivery.defer()
                 continue
@@ -168,15 +165,13 @@ class Queue:
             await self._settle(delivery, failures.get(position))
 
     async def _settle(self, delivery: Delivery, outcome: Error | str | None) -> None:
-        self._in_hand.remove(_name(delivery))
-        self._freed.fire()
         if outcome or not self._lingers:
-            await settle(delivery, outcome)
+            await self._settle_now(delivery, outcome)
             return
         self._lingering.append(delivery)
         self._began_lingering.fire()
         if len(self._lingering) > self._concurrency // 2:
-            # The domain counts them as in hand, and would soon deliver no more.
+            # They would soon leave no room for more.
             await self._complete_lingering()
 
     async def _end_lingering_in_time(self) -> None:
@@ -189,7 +184,23 @@ class Queue:
     async def _complete_lingering(self) -> None:
         deliveries, self._lingering = self._lingering, []
         for delivery in deliveries:
-            await settle(delivery, None)
+            await self._settle_now(delivery, None)
+
+    async def _settle_now(self, delivery: Delivery, outcome: Error | str | None) -> None:
+        await settle(delivery, outcome)
+        self._in_hand.remove(_name(delivery))
+        self._freed.fire()
+
+    @asynccontextmanager
+    async def _subscribed(self) -> AsyncIterator[Subscription]:
+        """On leaving, what is done is completed, and the rest goes back to the domain."""
+        async with self._subscribe() as subscription:
+            try:
+                yield subscription
+            finally:
+                with suppress(Error):
+                    await self._complete_lingering()
+                self._in_hand.clear()
 
     def _subscribe(self) -> Subscription:
         # It holds no more than it works on, so that a competing instance gets the rest.
