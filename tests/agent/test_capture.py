@@ -66,6 +66,12 @@ def test_keys_that_differ_only_in_odd_characters_are_different_records(world):
     assert actions(world) == ["add"] * len(keys) + ["update"] * len(keys)
 
 
+def test_a_key_that_is_asked_for_many_times_yields_its_record_once(world):
+    crm, _ = pair(world, rows=["a"])
+    record = crm.engine.ledger.numbered([1])[1]
+    assert crm.engine.ledger.ever_keyed(record.table, [record.key] * 3) == [record]
+
+
 def test_an_idle_poll_reads_no_row(world):
     crm, _ = pair(world, rows=MANY)
     assert list(crm.engine.look_at("people")) == []

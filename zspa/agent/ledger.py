@@ -113,7 +113,7 @@ class Ledger:
         return row and row[0]
 
     def among(self, sql: str, values: Sequence[str | int], *parameters: Any) -> list[Any]:
-        """The rows of a query that joins `wanted`, a table with a `value` for each of `values`."""
+        """The rows of a query that joins `wanted`, a table with a `value` for each of `values`, repeats too."""
         query = f"WITH wanted AS (SELECT value FROM json_each(?)) {sql}"
         return self.run(query, _as_json(values), *parameters).fetchall() if values else []
 
@@ -178,7 +178,7 @@ class Ledger:
         return {record.key: record for record in _records(rows)}
 
     def ever_keyed(self, table: int, keys: Sequence[str]) -> list[Record]:
-        return _records(self.among(f"SELECT seen, state {_BY_KEY}", keys, table))
+        return _records(self.among(f"SELECT seen, state {_BY_KEY}", [*dict.fromkeys(keys)], table))
 
     def last_seen(self, table: int, keys: Sequence[str]) -> dict[str, tuple[int, bytes | None]]:
         """For the records that these keys belong to now, the number and, of the living, the published values."""
