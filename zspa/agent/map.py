@@ -28,8 +28,6 @@ class Target(msgspec.Struct):
     """The type that needs no converting."""
 
     def version(self, change: Change) -> Version:
-        if self.copies:
-            return change.fields.get(self.copies, change.version)
         if self.reads is None:
             return reduce(join, change.fields.values(), change.version)
         return reduce(join, [change.fields.get(field, change.version) for field in self.reads], NEVER)

@@ -20,8 +20,6 @@ def covers(one: Version, other: Version) -> bool:
     """Whether `one` has seen everything that `other` has."""
     if one == other:
         return True
-    if _have_one_author(one, other):
-        return one > other
     counters = {writer: counter for counter, writer in one}
     return all(counters.get(writer, -1) >= counter for counter, writer in other)
 
@@ -29,14 +27,8 @@ def covers(one: Version, other: Version) -> bool:
 def join(one: Version, other: Version) -> Version:
     if not one or one == other:
         return other
-    if not other or _have_one_author(one, other):
-        return max(one, other)
     counters = {writer: counter for counter, writer in sorted(one + other)}
     return tuple(sorted([(counter, writer) for writer, counter in counters.items()], reverse=True))
-
-
-def _have_one_author(one: Version, other: Version) -> bool:
-    return len(one) == len(other) == 1 and one[0][1] == other[0][1]
 
 
 def counter_of(version: Version, writer: str) -> int:
