@@ -292,6 +292,17 @@ def test_children_without_a_parent_do_not_belong_to_the_key_null(place, kind, co
     assert [row["notes"] for page in connect(erp.url).pages(FAMILIES) for row in page] == [[{"words": "own"}]]
 
 
+def test_a_child_whose_key_a_trigger_has_rewritten_is_found(place, connect):
+    erp = place("postgresql", "erp", [SCHEMA[0], "CREATE TABLE notes (words TEXT PRIMARY KEY, person INT)"], "")
+    body = "BEGIN NEW.words = upper(NEW.words); RETURN NEW; END"
+    erp.run(f"CREATE FUNCTION shouts() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
+    erp.run("CREATE TRIGGER shouts BEFORE INSERT ON notes FOR EACH ROW EXECUTE FUNCTION shouts()")
+    connector = connect(erp.url)
+    for word in "abcde":
+        keys = connector.add_rows(FAMILIES, [{"email": word, "notes": [{"words": word}]}], [""])
+        assert connector.find(FAMILIES, ("id",), keys)[0]["notes"] == [{"words": word.upper()}]
+
+
 def test_deleting_records_scans_their_children_once(place, kind, connect, scans):
     erp = place(kind, "erp", SCHEMA, "")
     connector = connect(erp.url)

@@ -359,6 +359,20 @@ def test_an_addition_that_is_cut_short_leaves_the_file_whole(export, growing, mo
     assert [row["full_name"] for row in export.read()][2:] == ["Bo", "Cy", "Di", "Ed", "Fay"]
 
 
+def test_a_row_that_somebody_appends_just_after_our_save_is_kept(export, growing, monkeypatch):
+    def replace_and_append(source, target):
+        source.rename(target)
+        if target.name == export.path.name:
+            with target.open("ab") as file:
+                file.write("9,Theirs,\n".encode("utf-16-le"))
+
+    with monkeypatch.context() as racing:
+        racing.setattr("pathlib.Path.replace", replace_and_append)
+        add(growing, {"full_name": "Di"})
+    add(growing, {"full_name": "Ed"})
+    assert [row["full_name"] for row in export.read()][4:] == ["Di", "Theirs", "Ed"]
+
+
 def test_a_load_reads_the_file_once_though_batches_are_refused(export, monkeypatch):
     connector, reads, read = export.open(CLEAN), [], CsvFile.read
     monkeypatch.setattr(CsvFile, "read", lambda *arguments: reads.append(1) or read(*arguments))

@@ -93,13 +93,15 @@ class CsvFile:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+            written = draft.stat()
             self.require_unchanged(stamp)
             if adding:
                 self._spare.keep(target, content)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        self._at_rest = self.stamp()
+        # Renaming changes the ctime alone. Any other difference is somebody's save, which must not pass for ours.
+        self._at_rest = written.st_mtime_ns, *self.stamp()[1:2], written.st_size, written.st_ino
         sync_folder(target.parent)
         return self._at_rest
 

@@ -31,13 +31,15 @@ class SqlRows:
 
     def insert(self, table: SqlTable, key: Columns, rows: Sequence[Row]) -> list[Key]:
         """Returns what the rows have in `key`, if that names any columns."""
-        key = key or (table.described.key if self._copies.has_copy_of(table) else ())
+        # Nobody reads these rows back, so only the database can tell whether a trigger has changed their keys.
+        if is_for_copy := not key and self._copies.needs_keys(table):
+            key = table.described.key
         with self._copies.following(table, key, len(rows)) as keys:
             for columns, group in groupby(rows, tuple):
                 alike = list(group)
                 parameters = table.parameters(columns, alike)
                 given = [[row.get(column) for row in alike] for column in key]
-                if any(None in part for part in given):
+                if is_for_copy or any(None in part for part in given):
                     keys += self._insert_for_keys(table, columns, key, parameters)
                 else:
                     self._insert_as_given(table, columns, parameters)

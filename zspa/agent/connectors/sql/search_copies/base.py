@@ -62,8 +62,9 @@ class SearchCopies:
             self._session.on_rollback(self._forget)
         return self._copies[name].statements
 
-    def has_copy_of(self, table: SqlTable) -> bool:
-        return any(copy.is_of(table) for copy in self._copies.values())
+    def needs_keys(self, table: SqlTable) -> bool:
+        """Whether `following` must be told the keys of the rows that are added to `table`."""
+        return False
 
     @contextmanager
     def following(self, table: SqlTable, by: Columns, count: int) -> Iterator[list[Key]]:

@@ -17,6 +17,9 @@ class ServerCopies(SearchCopies, ABC):
         super().__init__(session)
         self._has_failed = False
 
+    def needs_keys(self, table: SqlTable) -> bool:
+        return any(copy.is_of(table) for copy in self._copies.values())
+
     @contextmanager
     def following(self, table: SqlTable, by: Columns, count: int) -> Iterator[list[Key]]:
         written: list[Key] = []
@@ -29,7 +32,7 @@ class ServerCopies(SearchCopies, ABC):
             counted = [(copy, self._tally(copy) - earlier) for copy, earlier in before]
             # A count that is off means that the solution's own triggers have written too.
             is_explained = all(self._is_explained(copy, table, count, growth) for copy, growth in counted)
-            if not is_explained or (count and self.has_copy_of(table) and table.needs_scan(by)):
+            if not is_explained or (count and self.needs_keys(table) and table.needs_scan(by)):
                 self._void()
             for copy in (copy for copy in self._copies.values() if copy.is_of(table)):
                 for rows, parameters in selects_among(table.statements, copy.columns, by, written):
