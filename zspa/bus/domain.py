@@ -19,7 +19,9 @@ class AbstractStruct(msgspec.StructMeta, ABCMeta):
 
 
 DEFAULT_WINDOW = 2000
-"""As many as a consumer holds by default. On a slow disk, half are being synced while the others arrive."""
+"""On a slow disk, half are being synced while the others arrive. A consumer holds twice as many by default, since its
+round trip spans two commits, and it would otherwise fall behind a publisher that runs flat out.
+"""
 
 
 class Delivery(ABC):

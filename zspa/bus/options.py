@@ -24,7 +24,7 @@ class SubscriptionOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=Tru
     """Seconds before the first retry. Each further one waits twice as long, with jitter, up to five minutes."""
     expired: Literal["dead-letter", "discard"] = "dead-letter"
     """What becomes of a message past its time to live."""
-    prefetch: Annotated[int, Meta(ge=1, le=MAX_PREFETCH)] = 2000
+    prefetch: Annotated[int, Meta(ge=1, le=MAX_PREFETCH)] = 4000
     """The most unsettled messages that this consumer holds."""
     lock: Annotated[float, Meta(ge=0.5, le=3600)] = 60.0
     """Seconds for which a silent consumer keeps its messages. The client renews this while its event loop runs."""

@@ -40,6 +40,7 @@ class Consumer:
         self._subscription: int | None = None
         self._unreported: list[NativeDelivery] = []
         self._unconfirmed: deque[tuple[int, list[NativeDelivery]]] = deque()
+        self._settled_per_report = max(BATCH_MESSAGES, options.prefetch // 8)
         self._report_due = False
         self._wake_from: int | None = None
         self._wake_sent = False
@@ -83,7 +84,7 @@ class Consumer:
         if self.careful and self._suspects.pop(delivery.offset, Suspicion.NONE):
             # Or a crash on the next message would be blamed on this one.
             self._wait_for_report = self.reports_sent + 1
-        if len(self._unreported) >= BATCH_MESSAGES:
+        if len(self._unreported) >= self._settled_per_report:
             self.flush()
         elif not self._report_due:
             self.report_soon()
@@ -107,10 +108,12 @@ class Consumer:
         settled, self._unreported = self._unreported, []
         if settled:
             self._unconfirmed.append((self.reports_sent, settled))
-        for start in range(0, len(settled) or 1, BATCH_MESSAGES):
+        others = [delivery.settlement for delivery in settled if delivery.settlement is not None]
+        while len(others) > BATCH_MESSAGES:
             # Only the last part bears the new number, whose confirmation then stands for them all.
-            is_last = start + BATCH_MESSAGES >= len(settled)
-            self._report(self.reports_sent if is_last else 0, settled[start : start + BATCH_MESSAGES])
+            self._report(0, [], others[:BATCH_MESSAGES])
+            del others[:BATCH_MESSAGES]
+        self._report(self.reports_sent, [each.offset for each in settled if each.settlement is None], others)
 
     def tick(self, now: float) -> None:
         for delivery in [each for each in self.in_hand.values() if now - each.taken_at > self.options.max_lock]:
@@ -223,7 +226,7 @@ class Consumer:
         named = {*islice(self.in_hand, 2), *self._suspects.keys() & self.in_hand.keys()}
         return [*named, *([self._announced.offset] if self._announced else [])]
 
-    def _report(self, number: int, settled: list[NativeDelivery]) -> None:
+    def _report(self, number: int, completed: list[int], settlements: list[Settlement]) -> None:
         taken = self._received - len(self.buffer)
         while self._arrivals and self._arrivals[0][0] <= taken:
             self._freed_bytes = self._arrivals.popleft()[1]
@@ -231,8 +234,8 @@ class Consumer:
         report = protocol.Report(
             consumer=self.id,
             number=number,
-            completed=[delivery.offset for delivery in settled if delivery.settlement is None],
-            settlements=[delivery.settlement for delivery in settled if delivery.settlement is not None],
+            completed=completed,
+            settlements=settlements,
             in_hand=self._blameable(),
             credit_messages=0 if self.leaving else taken + ahead,
             credit_bytes=self._freed_bytes + _BUFFER_BYTES,

@@ -28,6 +28,7 @@ from zspa.errors import Error, Full, NotAdmitted
 
 _NOTHING = msgspec.Raw(encode(None))
 _MAX_UNREAD_ANSWER_BYTES = 32 * 2**20
+_SMALL_PAYLOAD_BYTES = 16 * 1024
 _BYTES_FREED_PER_TICK = 8 * 2**20
 
 
@@ -110,8 +111,9 @@ class BrokerCore:
         self.consuming.dispatch()
         self._store.commit()
         speaking, self._traffic.speaking = self._traffic.speaking, {}
-        # Deliveries were added last, and go first: a request's next hop waits for one, and rarely for a confirmation.
-        for session in reversed(speaking):
+        # Large payloads go last, or a publisher would wait for its confirmation while they are encrypted. Among the
+        # rest, deliveries were added last and go first: a request's next hop waits for one.
+        for session in sorted(reversed(speaking), key=lambda each: each.queued_bytes > _SMALL_PAYLOAD_BYTES):
             if session in self.sessions:
                 session.send(encode(FromBroker(self.topics.stored, session.events)))
         while self._expelled:

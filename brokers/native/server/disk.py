@@ -19,6 +19,7 @@ _PAGE_BYTES = 8192
 _FREE_PAGES_KEPT = 128
 _PAGES_PER_VACUUM = 2048
 _HIGH_WATER_BYTES = 128
+# Checkpoints stay on our thread: before SQLite 3.51.3, one beside a commit can corrupt the database.
 _SETTINGS = f"""
 PRAGMA page_size = {_PAGE_BYTES};
 PRAGMA synchronous = FULL;

@@ -32,17 +32,17 @@ class Session:
         self.events: list[Event] = []
         self.transit_bytes = 0
         self._traffic = traffic
-        self._sent_bytes = self._queued_bytes = self._seen_bytes = 0
+        self._sent_bytes = self.queued_bytes = self._seen_bytes = 0
 
     def say(self, event: Event, size: int = 0) -> None:
         self.events.append(event)
         self._traffic.speaking[self] = None
         if size:
-            self._queued_bytes += size
+            self.queued_bytes += size
             self._account()
 
     def send(self, payload: bytes) -> None:
-        self.events, self._queued_bytes = [], 0
+        self.events, self.queued_bytes = [], 0
         self._sent_bytes += len(payload)
         self._account()
         self.link.send(payload)
@@ -53,7 +53,7 @@ class Session:
 
     def end(self) -> None:
         self._traffic.speaking.pop(self, None)
-        self._queued_bytes, self._seen_bytes = 0, self._sent_bytes
+        self.queued_bytes, self._seen_bytes = 0, self._sent_bytes
         self._account()
 
     @property
@@ -64,7 +64,7 @@ class Session:
         return self.transit_bytes < allowed and total < MAX_TRANSIT_BYTES
 
     def _account(self) -> None:
-        transit = self._sent_bytes + self._queued_bytes - self._seen_bytes
+        transit = self._sent_bytes + self.queued_bytes - self._seen_bytes
         self._traffic.transit_bytes += transit - self.transit_bytes
         self.transit_bytes = transit
 

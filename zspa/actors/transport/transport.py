@@ -30,6 +30,8 @@ class Transport:
         # A context has one gate, so nodes cannot share one. A node that stays within its process never needs it.
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         context.set(zmq.MAX_SOCKETS, 8192)
+        # Until glibc has once freed a block this large, it shrinks its heap after each payload and faults it in again.
+        bytes(2 * 2**20)
         return context
 
     def listen(self, endpoint: Endpoint) -> Endpoint:
