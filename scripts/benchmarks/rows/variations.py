@@ -45,6 +45,13 @@ def _row(name, about, job, *, nats, rabbit, redis=_LUA, ours=pipeline.ours, disk
 
 ROWS = [
     _row(
+        "default-window",
+        "the pipeline with 2,000 outstanding, which is our default",
+        Pipeline(300_000),
+        nats=50_000,
+        rabbit=20_000,
+    ),
+    _row(
         "large",
         "the pipeline with 64 KB bodies, of which 8 MiB may be unconfirmed",
         Pipeline(4000, body_bytes=65_536, window=128),
