@@ -292,6 +292,33 @@ def test_children_without_a_parent_do_not_belong_to_the_key_null(place, kind, co
     assert [row["notes"] for page in connect(erp.url).pages(FAMILIES) for row in page] == [[{"words": "own"}]]
 
 
+@pytest.mark.parametrize("index", ["", ", UNIQUE (person, words)"])
+def test_children_belong_to_the_parent_that_the_database_holds_equal(place, kind, connect, monkeypatch, index):
+    monkeypatch.setattr("zspa.agent.connectors.sql.listing.PAGE_ROWS", 1)
+    text = "VARCHAR(9)" + " COLLATE NOCASE" * (kind == "sqlite")
+    schema = [
+        f"CREATE TABLE people (id {text} PRIMARY KEY, email TEXT)",
+        f"CREATE TABLE notes (id {{serial}}, person {text}, words VARCHAR(9){index})",
+    ]
+    erp = place(kind, "erp", schema, "")
+    erp.run(
+        "INSERT INTO people (id) VALUES ('ann'), ('bob')",
+        "INSERT INTO notes (person, words) VALUES ('ANN', 'a'), ('bob', 'b'), ('ann', 'c'), ('ann ', 'd'), ('x', 'e')",
+    )
+    connector = connect(erp.url)
+
+    def joined(person):
+        sql = f"SELECT words FROM people p JOIN notes n ON p.id = n.person WHERE p.id = '{person}' ORDER BY n.id"
+        return [{"words": words} for (words,) in erp.run(sql)]
+
+    assert len(joined("ann")) == {"postgresql": 1, "sqlite": 2, "mariadb": 3}[kind]
+    listed = {row["id"]: row["notes"] for page in connector.pages(FAMILIES) for row in page}
+    assert listed == {"ann": joined("ann"), "bob": joined("bob")}
+    with connector.transaction():
+        connector.update_rows(FAMILIES, [(("ann",), {"notes": [{"words": "a"}]})])
+    assert joined("ann") == [{"words": "a"}]
+
+
 def test_a_child_whose_key_a_trigger_has_rewritten_is_found(place, connect):
     erp = place("postgresql", "erp", [SCHEMA[0], "CREATE TABLE notes (words TEXT PRIMARY KEY, person INT)"], "")
     body = "BEGIN NEW.words = upper(NEW.words); RETURN NEW; END"

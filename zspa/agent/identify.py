@@ -11,12 +11,12 @@ from zspa.agent.context import Context
 from zspa.agent.edits import Edits
 from zspa.agent.flows import Inflow
 from zspa.agent.links import Links
-from zspa.agent.match import identical, is_claimed, loosely, match_key, matching
+from zspa.agent.match import identical, is_claimed, match_key, matching
 from zspa.agent.record import Entry, Record
 from zspa.agent.select import MISFITS, Arrival, Declined, Outcome, outcome_of
 from zspa.agent.step import Decider, Step
 from zspa.agent.strays import has_strays, is_stranger
-from zspa.agent.values import encode, key_texts, spelled
+from zspa.agent.values import encode, key_texts, loosely, spelled
 from zspa.agent.versions import counter_of, covers
 from zspa.errors import Invalid
 

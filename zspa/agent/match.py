@@ -1,17 +1,14 @@
 """Looks for the row that an unknown record has in the solution already."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
-from typing import Any
 
 from zspa.agent.change import Change, solution_of
 from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.flows import Tracked
 from zspa.agent.record import Record
-from zspa.agent.values import key_text, same, unpadded
+from zspa.agent.values import loosely, same, unpadded
 
 
 def match_key(columns: Sequence[str], values: Row) -> Key | None:
@@ -47,20 +44,6 @@ def _equal(context: Context, table: Tracked, columns: tuple[str, ...], wanted: S
         else:
             found.append([row for _, row in candidates])
     return found
-
-
-def loosely(values: Key) -> str:
-    """The same for all values that some solution might hold equal."""
-    text = key_text(tuple(map(_plain, values))).casefold()
-    if text.isascii():
-        return text
-    return "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.strip()
-    return f"{Decimal(str(+value)).normalize():f}" if isinstance(value, int | float | Decimal) else value
 
 
 def identical(context: Context, table: Tracked, wanted: Sequence[Row]) -> list[list[Row]]:

@@ -6,6 +6,7 @@ Numbers keep their digits, dates and times are ISO 8601 text, and bytes are `{"$
 import base64
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import compress
@@ -105,3 +106,17 @@ def key_texts(columns: Iterable[Any], rows: Sequence[Row] | Sequence[Key]) -> li
 def _part_text(part: Any) -> str:
     text = part if isinstance(part, str) else to_json(part).strip('"')
     return _RESERVED.sub(lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def loosely(values: Key) -> str:
+    """The same for all values that some solution might hold equal."""
+    text = key_text(tuple(map(_plain, values))).casefold()
+    if text.isascii():
+        return text
+    return "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip()
+    return f"{Decimal(str(+value)).normalize():f}" if isinstance(value, int | float | Decimal) else value

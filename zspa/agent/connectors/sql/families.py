@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from zspa.agent.connectors.sql.catalogue import Catalogue, SqlTable
 from zspa.agent.connectors.sql.rows import SqlRows
-from zspa.agent.connectors.sql.spool import Spool
+from zspa.agent.connectors.sql.spool import Child, Spool
 from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
 from zspa.agent.values import key_text, same
 
@@ -17,17 +17,17 @@ class Families:
         """Children that have been read already are in `spools`, under their name."""
         for children in selection.children:
             keys = selection.keys_of(records)
-            parents, spool = list(map(key_text, keys)), spools.get(children.name)
-            families = _grouped(spool.find(parents) if spool else self._find(children, children.columns, keys))
-            for record, parent in zip(records, parents, strict=True):
-                record[children.name] = families.get(parent, [])
+            spool = spools.get(children.name)
+            found = spool.find(keys) if spool else self._find(children, children.columns, keys)
+            for record, family in zip(records, self._grouped(selection, keys, found), strict=True):
+                record[children.name] = family
         return records
 
     def write(self, selection: Selection, parents: Sequence[tuple[Key, Row]], *, new: bool) -> None:
         for children in selection.children:
             given = [(key, row[children.name]) for key, row in parents if children.name in row]
             if not new:
-                given = self._make_room(children, given)
+                given = self._make_room(selection, children, given)
             rows = [child | dict(zip(children.on, key, strict=True)) for key, family in given for child in family]
             self._rows.insert(self._tables[children.table], (), rows)
 
@@ -41,22 +41,37 @@ class Families:
             else:
                 self._rows.delete(table, children.on, parents)
 
-    def _find(self, children: Children, columns: Columns, parents: Sequence[Key]) -> Iterator[tuple[str, Row]]:
+    def _find(self, children: Children, columns: Columns, parents: Sequence[Key]) -> Iterator[Child]:
         table = self._tables[children.table]
         read, order = columns_and_order(table, children, columns)
         return with_parents(children, columns, self._rows.find(table, read, children.on, parents, order))
 
-    def _make_room(self, children: Children, given: list[tuple[Key, list[Row]]]) -> list[tuple[Key, list[Row]]]:
+    def _grouped(self, selection: Selection, parents: Sequence[Key], found: Iterable[Child]) -> list[list[Row]]:
+        """The children of each of `parents`."""
+        names = list(map(key_text, parents))
+        families: dict[str, list[Row]] = {name: [] for name in names}
+        for on, child in found:
+            if (name := key_text(on)) not in families:
+                # Only the database knows whether it minds case, accents and padding, and so whose child this is.
+                owners = self._rows.find(self._tables[selection.table], selection.key, selection.key, [on])
+                known = (key_text(tuple(owner.values())) for owner in owners)
+                families[name] = next((families[each] for each in known if each in families), [])
+            families[name].append(child)
+        return [families[name] for name in names]
+
+    def _make_room(
+        self, selection: Selection, children: Children, given: list[tuple[Key, list[Row]]]
+    ) -> list[tuple[Key, list[Row]]]:
         """Delete the children that changed or went, and return those to add. The others keep their rows."""
         table, parents = self._tables[children.table], [parent for parent, _ in given]
         if not (key := table.described.key):
             self._rows.delete(table, children.on, parents)
             return given
         written = tuple(dict.fromkeys(column for _, family in given for child in family for column in child))
-        families = _grouped(self._find(children, tuple(dict.fromkeys(key + written)), parents))
+        found = self._find(children, tuple(dict.fromkeys(key + written)), parents)
         gone, missing = [], []
-        for parent, family in given:
-            present, wanted = families.get(key_text(parent), []), list(family)
+        for (parent, family), present in zip(given, self._grouped(selection, parents, found), strict=True):
+            wanted = list(family)
             for row in present:
                 twin = next((child for child in wanted if all(same(row[c], child[c]) for c in child)), None)
                 if twin is None:
@@ -73,18 +88,11 @@ def columns_and_order(table: SqlTable, children: Children, columns: Columns) -> 
     return tuple(dict.fromkeys(children.on + columns)), table.described.key or children.columns
 
 
-def with_parents(children: Children, columns: Columns, rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
-    """Each child that has a parent, after the text of that one's key."""
+def with_parents(children: Children, columns: Columns, rows: Iterable[Row]) -> Iterator[Child]:
+    """Those that name a parent."""
     for row in rows:
         if None not in (parent := tuple([row[column] for column in children.on])):
-            yield key_text(parent), {column: row[column] for column in columns}
-
-
-def _grouped(children: Iterable[tuple[str, Row]]) -> dict[str, list[Row]]:
-    families: dict[str, list[Row]] = {}
-    for parent, child in children:
-        families.setdefault(parent, []).append(child)
-    return families
+            yield parent, {column: row[column] for column in columns}
 
 
 def without_children(selection: Selection, rows: Sequence[Row]) -> Sequence[Row]:

@@ -1,34 +1,37 @@
-"""Rows that were read in one pass, to be looked up by name. They wait in a temporary file, not in memory."""
+"""Child rows that were read in one pass, to be looked up by parent. They wait in a temporary file, not in memory."""
 
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from zspa.agent.connectors.tables import Row
-from zspa.agent.values import to_json
+from zspa.agent.connectors.tables import Key, Row
+from zspa.agent.values import loosely, to_json
 from zspa.errors import Unreachable
+
+Child = tuple[Key, Row]
+"""The key of its parent, as the child spells it, and its columns."""
 
 
 class Spool:
-    def __init__(self, file: sqlite3.Connection, named_rows: Iterable[tuple[str, Row]]) -> None:
+    def __init__(self, file: sqlite3.Connection, children: Iterable[Child]) -> None:
         self._file = file
-        file.execute("CREATE TABLE rows (name TEXT, row BLOB)")
-        file.executemany("INSERT INTO rows VALUES (?, ?)", ((name, pickle.dumps(row)) for name, row in named_rows))
-        file.execute("CREATE INDEX by_name ON rows (name)")
+        file.execute("CREATE TABLE children (parent TEXT, child BLOB)")
+        file.executemany("INSERT INTO children VALUES (?, ?)", ((loosely(c[0]), pickle.dumps(c)) for c in children))
+        file.execute("CREATE INDEX by_parent ON children (parent)")
 
-    def find(self, names: Sequence[str]) -> list[tuple[str, Row]]:
-        """Rows of one name keep the order in which they came."""
-        sql = "SELECT name, row FROM rows WHERE name IN (SELECT value FROM json_each(?)) ORDER BY name, rowid"
-        return [(name, pickle.loads(row)) for name, row in self._file.execute(sql, [to_json(names)])]
+    def find(self, parents: Sequence[Key]) -> list[Child]:
+        """All that may be theirs. Those of one parent keep the order in which they came."""
+        sql = "SELECT child FROM children WHERE parent IN (SELECT value FROM json_each(?)) ORDER BY parent, rowid"
+        return [pickle.loads(child) for (child,) in self._file.execute(sql, [to_json([*map(loosely, parents)])])]
 
 
 @contextmanager
-def spooled(named_rows: Iterable[tuple[str, Row]]) -> Iterator[Spool]:
+def spooled(children: Iterable[Child]) -> Iterator[Spool]:
     # Without a name, the file is private and is gone once it is closed.
     file = sqlite3.connect("")
     try:
-        yield Spool(file, named_rows)
+        yield Spool(file, children)
     except sqlite3.Error as error:
         raise Unreachable(f"cannot keep child rows in a temporary file: {error}; make room in TMPDIR") from None
     finally:
