@@ -111,9 +111,10 @@ class BrokerCore:
         self.consuming.dispatch()
         self._store.commit()
         speaking, self._traffic.speaking = self._traffic.speaking, {}
-        # Large payloads go last, or a publisher would wait for its confirmation while they are encrypted. Among the
-        # rest, deliveries were added last and go first: a request's next hop waits for one.
-        for session in sorted(reversed(speaking), key=lambda each: each.queued_bytes > _SMALL_PAYLOAD_BYTES):
+        # Deliveries were added last, and go first: a request's next hop waits for one, and rarely for a confirmation.
+        latest_first = reversed(speaking)
+        # But not large ones, or a publisher would stand idle while they are encrypted.
+        for session in sorted(latest_first, key=lambda each: each.queued_bytes > _SMALL_PAYLOAD_BYTES):
             if session in self.sessions:
                 session.send(encode(FromBroker(self.topics.stored, session.events)))
         while self._expelled:
