@@ -41,6 +41,7 @@ class Consumer:
         self._unreported: list[NativeDelivery] = []
         self._unconfirmed: deque[tuple[int, list[NativeDelivery]]] = deque()
         self._settled_per_report = max(BATCH_MESSAGES, options.prefetch // 8)
+        """Each report may cost the broker a commit, and frees room for more deliveries."""
         self._report_due = False
         self._wake_from: int | None = None
         self._wake_sent = False
