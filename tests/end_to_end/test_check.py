@@ -73,6 +73,11 @@ def test_a_file_that_is_no_toml_is_a_finding_too(site):
     assert "line 1" in finding["text"]
 
 
+def test_a_wrong_registration_is_a_finding_in_a_file_without_actors(site):
+    site.configure("[registration]\nhub_urll = 'https://hub.internal'")
+    assert [each["subject"] for each in faults(site, status=2)] == ["registration.hub_urll"]
+
+
 def test_a_wrong_passphrase_is_said_once(site):
     toml = '[secrets]\npassphrase = "{}"\n[hub.a]\nlisten = "127.0.0.1:0"\ntoken = "${{secret:a}}"'
     site.configure(toml.format("right"))

@@ -32,7 +32,7 @@ def catalogue(tags: Sequence[str], hub_url: str | None, as_json: bool) -> int:
 def hub_of(configuration: Configuration) -> HubClient | None:
     """The one with which the file's actors register, or else the one that it runs."""
     fleet = configuration.fleet
-    settings = next(filter(None, map(fleet.registration, [None, *configuration.kinds])), None)
+    settings = next(iter(fleet.registrations(configuration.kinds)), None)
     if settings is None and fleet.hubs:
         settings = fleet.with_hub(RegistrationSettings(hub_url=fleet.hubs[0]))
     return HubClient(settings.hub_url, settings.token, timeout=5) if settings and settings.hub_url else None

@@ -1,5 +1,6 @@
 """The tables of a file that hold whatever an actor's kind: registration, workbench, parallel, run and metrics."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
@@ -30,6 +31,7 @@ class Fleet:
         self.parallel()
         self.run()
         self.metrics()
+        self.registrations(configuration.kinds)
         hub_tokens = {self.hub(name).token for name in self.hubs}
         hub_tokens |= {found.token for name in configuration.kinds if (found := self.registration(name))}
         for name, kind in configuration.kinds.items():
@@ -76,6 +78,12 @@ class Fleet:
             return self.with_hub(merged)
         except Invalid as error:
             raise wrong_setting(self._configuration.file, (*key, "hub_url"), str(error)) from None
+
+    def registrations(self, actors: Iterable[str]) -> list[RegistrationSettings]:
+        """The file's own, unless it leaves the choice of a hub to each actor, and then those of `actors`."""
+        shared = self._table(RegistrationSettings, ("registration",))
+        leaves_the_choice = shared and not shared.hub_url and len(self.hubs) != 1 and self._configuration.kinds
+        return list(filter(None, map(self.registration, [*actors] if leaves_the_choice else [None, *actors])))
 
     def with_hub(self, settings: RegistrationSettings) -> RegistrationSettings:
         """Spells out a hub of this file, which is reached over ZeroMQ wherever it listens."""
