@@ -146,3 +146,13 @@ def test_one_hubs_token_is_not_sent_to_the_hub_of_an_override(site, ours):
         hub_url = "https://partner.example"
     """)
     assert [Configuration(site.file).fleet.registration(name).token for name in ("bus", "guest")] == ["ours", None]
+
+
+def test_a_shared_registration_need_name_no_hub_where_each_actor_names_its_own(make_site):
+    office, shop, port = make_site("office"), make_site("shop"), free_port()
+    office.configure(f'[hub.fleet]\nlisten = "127.0.0.1:{port}"')
+    shop.configure(f'registration.tags = ["shop"]\n[broker.bus]\nregistration.hub_url = "http://127.0.0.1:{port}"')
+    office.run()
+    shop.run()
+    assert [each["code"] for each in shop.json("check") if each["subject"] == "hub"] == ["ok"]
+    wait_until(lambda: shop.json("catalogue", "--tag", "shop"))

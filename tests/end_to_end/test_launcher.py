@@ -44,6 +44,13 @@ def test_a_stopped_actor_answers_without_beginning(site):
     assert "disk: 1.5 MB" in shown
 
 
+def test_a_command_names_the_contact_that_a_running_actor_has_lost(site):
+    site.run()
+    (contact := site.folder / "state/a/contact.json").unlink()
+    lost, other = site.json("status", status=1)
+    assert (str(contact) in lost["problems"][0], other["problems"]) == (True, [])
+
+
 def test_commands_at_once_on_stopped_actors_all_get_their_answers(site):
     site.configure("[toy.a]\nflaw = 'slow'\n[toy.b]")
     commands = [site.start("status") for _ in range(5)]
@@ -173,6 +180,18 @@ def test_root_leaves_no_files_in_another_users_state_folder(site):
     os.chown(site.folder / "state/.operator", 4321, 4321)
     assert "sudo -u '#4321'" in site.node("status", status=1).stderr
     assert not (site.folder / "state/b/asking.lock").exists()
+    assert "sudo -u '#4321'" in site.node("secrets", "set", "word", stdin="hunter2", status=1).stderr
+    assert not (site.folder / "state/.secrets").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can use another user's files")
+def test_root_does_not_take_over_another_users_secrets_by_bringing_them_under_a_passphrase(site):
+    site.node("status")
+    for path in (state := site.folder / "state", *state.rglob("*")):
+        os.chown(path, 4321, 4321)
+    site.configure("secrets.passphrase = 'new'\n[toy.a]")
+    assert "sudo -u '#4321'" in site.node("check", status=1).stdout
+    assert [path for path in state.rglob("*") if path.stat().st_uid != 4321] == []
 
 
 def test_the_manuals_own_kind_runs(site, tmp_path):

@@ -4,6 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from zspa.errors import Forbidden
+
 DRAFTS = "tmp*.draft"
 """What a crash may leave beside a file."""
 
@@ -30,3 +32,9 @@ def sync_folder(path: Path) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def refuse_root(state: Path, witness: Path) -> None:
+    """Files that root makes in `state` would lock out the user who runs the actors, and who owns `witness`."""
+    if os.geteuid() == 0 and witness.exists() and (owner := witness.stat().st_uid):
+        raise Forbidden(f"{state} belongs to user {owner}; run this as that user, with sudo -u '#{owner}'")

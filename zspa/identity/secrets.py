@@ -14,7 +14,7 @@ from nacl.secret import Aead
 
 from zspa.errors import ConfigError, Damaged, Error
 from zspa.formats import Format
-from zspa.identity.files import write_private
+from zspa.identity.files import refuse_root, write_private
 
 
 class SecretStore(ABC):
@@ -107,6 +107,7 @@ class FileSecrets(SecretStore):
             salt = next(iter(self._ciphers), None) or os.urandom(argon2id.SALTBYTES)
             file = _SecretFile(bytes(self._cipher(salt).encrypt(value, name.encode())), salt)
         with self._explaining():
+            refuse_root(self._folder, self._folder)
             write_private(self._path(name), Format.SECRET.encode(file))
 
     def _load(self, name: str) -> _SecretFile | None:

@@ -7,7 +7,7 @@ import msgspec
 
 from zspa.formats import Format
 
-_FILE = "contact.json"
+CONTACT_FILE = "contact.json"
 _FILE_BYTES = 512
 
 
@@ -17,13 +17,13 @@ class Contact(msgspec.Struct, frozen=True):
 
     def write(self, folder: Path) -> None:
         # Overwritten in place, which needs no room: a broker must be able to start on a full disk.
-        with os.fdopen(os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        with os.fdopen(os.open(folder / CONTACT_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(Format.CONTACT.encode(self).ljust(_FILE_BYTES))
 
     @staticmethod
     def read(folder: Path) -> "Contact | None":
         """The contact of the actor's present or latest run, if it has had one."""
         try:
-            return Format.CONTACT.decode((folder / _FILE).read_bytes(), Contact, folder / _FILE)
+            return Format.CONTACT.decode((folder / CONTACT_FILE).read_bytes(), Contact, folder / CONTACT_FILE)
         except (FileNotFoundError, msgspec.DecodeError):
             return None

@@ -6,8 +6,10 @@ from zspa.bus.names import check_name
 from zspa.cli.commands.command import load_configuration
 from zspa.cli.commands.secret_input import read_secret
 from zspa.cli.output import json_option, report
+from zspa.cli.reaching.operator_key import KEY_FILE
 from zspa.cli.terminal import say
 from zspa.errors import Invalid, NotFound
+from zspa.identity.files import refuse_root
 from zspa.kinds.mistakes import suggest
 
 
@@ -22,7 +24,9 @@ def set_(name: str) -> None:
     """Set the secret NAME to what standard input holds, less the line breaks at its end."""
     if click.get_current_context().args or "=" in name:
         raise Invalid("other users can see a command's arguments, so pass the value on standard input instead")
-    load_configuration().secrets().set(check_name("secret", name), read_secret("value").encode())
+    configuration = load_configuration()
+    refuse_root(configuration.state, configuration.state / KEY_FILE)
+    configuration.secrets().set(check_name("secret", name), read_secret("value").encode())
     say(f"Set {name}. Actors read it when they start.")
 
 

@@ -13,7 +13,8 @@ from zspa.cli.diagnosis.examining import examined
 from zspa.cli.diagnosis.health import answer_of, status_of
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.reaching.operator import Operator
-from zspa.cli.reaching.presence import OperatorKey, Presence
+from zspa.cli.reaching.operator_key import OperatorKey
+from zspa.cli.reaching.presence import Presence
 from zspa.errors import ConfigError, Error, TimedOut
 from zspa.hub.client import HubClient
 from zspa.kinds.actor import SiteActor
@@ -164,8 +165,8 @@ class SiteCheck:
 
     def _hubs(self) -> Iterator[tuple[str, str | None]]:
         """Those of other files. One of this file is an actor like the rest."""
-        registrations = [self._configuration.fleet.registration(name) for name in (None, *self._actors)]
-        hubs = {(each.hub_url or "", each.token): None for each in registrations if each}
+        registrations = self._configuration.fleet.registrations(self._actors)
+        hubs = {(each.hub_url or "", each.token): None for each in registrations}
         return (hub for hub in hubs if not hub[0].startswith("zspa+local"))
 
     async def _try_hub(self, url: str, token: str | None) -> None:

@@ -15,7 +15,7 @@ from zspa.cli.launching.orders import Order
 from zspa.cli.launching.plans import Plan
 from zspa.cli.launching.workbenches import Workbenches
 from zspa.cli.logs import LogStyle
-from zspa.cli.reaching.presence import OperatorKey
+from zspa.cli.reaching.operator_key import OperatorKey
 from zspa.errors import Error
 
 # For the domains' users and then for the domains, so that Ctrl-C ends everything within 2 s. Actors survive a kill.

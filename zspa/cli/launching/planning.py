@@ -15,7 +15,7 @@ from zspa.cli.launching.orders import Outcome, pipe_to_launcher
 from zspa.cli.launching.plans import ActorPlan, DoorPlan, Plan, PlanningOrder
 from zspa.cli.launching.tables import pack_table
 from zspa.cli.logs import log_to_standard_error
-from zspa.cli.reaching.presence import OperatorKey
+from zspa.cli.reaching.operator_key import OperatorKey
 from zspa.cli.reaching.vacancy import make_identities
 from zspa.errors import Error
 from zspa.hub.environment import enabled_hubs

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from zspa.actors.node import ActorNode
 from zspa.actors.ref import Ref
 from zspa.cli.reaching.desk import Desk
-from zspa.cli.reaching.presence import OperatorKey, Presence
+from zspa.cli.reaching.operator_key import OperatorKey
+from zspa.cli.reaching.presence import Presence
 from zspa.identity.folder import FolderLock
 from zspa.identity.secrets import SecretStore
 from zspa.kinds.contact import Contact

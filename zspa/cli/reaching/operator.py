@@ -13,10 +13,11 @@ from zspa.bus.names import OPERATOR
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.reaching.desk import Desk
 from zspa.cli.reaching.hosting import hosted
-from zspa.cli.reaching.presence import POLL_SECONDS, OperatorKey, Presence
+from zspa.cli.reaching.operator_key import OperatorKey
+from zspa.cli.reaching.presence import POLL_SECONDS, Presence
 from zspa.cli.reaching.vacancy import make_identities
-from zspa.errors import ActorFailed, Error, InUse, Invalid, Unreachable
-from zspa.kinds.contact import Contact
+from zspa.errors import ActorFailed, Damaged, Error, InUse, Invalid, Unreachable
+from zspa.kinds.contact import CONTACT_FILE, Contact
 from zspa.kinds.mistakes import suggest
 
 Arguments = TypeVarTuple("Arguments")
@@ -112,8 +113,11 @@ class Reached:
             await self.arrive()
             with self._presence.asking() as asking:
                 await asking.wait(shared=True)
-                if self._presence.host is None or not (contact := Contact.read(self._presence.folder)):
+                if self._presence.host is None:
                     continue
+                if not (contact := Contact.read(self._presence.folder)):
+                    lost = self._presence.folder / CONTACT_FILE
+                    raise Damaged(f"{self.name} runs, but {lost} is missing or damaged; restart `zspa-node run`")
                 try:
                     ref = self._operator.node.ref(f"{contact.address}/{name}")
                     return await ref.ask(handler, *arguments, timeout=timeout)

@@ -10,10 +10,9 @@ from typing import Self
 
 import msgspec
 
-from zspa.errors import Error, Forbidden, InUse
-from zspa.formats import Format
+from zspa.errors import Error, InUse
+from zspa.identity.files import refuse_root as refuse_root
 from zspa.identity.folder import FolderLock
-from zspa.identity.keys import KEY_BYTES, Identity
 
 POLL_SECONDS = 0.02
 HANDOVER_SECONDS = 5
@@ -166,38 +165,3 @@ class Presence:
                 raise
         await asyncio.sleep(POLL_SECONDS)
         return None
-
-
-def refuse_root(state: Path, witness: Path) -> None:
-    """Files that root makes in `state` would lock out the user who runs the actors, and who owns `witness`."""
-    if os.geteuid() == 0 and witness.exists() and (owner := witness.stat().st_uid):
-        raise Forbidden(f"{state} belongs to user {owner}; run this as that user, with sudo -u '#{owner}'")
-
-
-class _Seed(msgspec.Struct):
-    seed: bytes
-
-
-class OperatorKey(LockFile):
-    """The identity that a site's actors admit as their operator. Whoever can read the state folder can use it.
-
-    It lasts while any process holds it, so a command outlives a broker's restart, and the first to come after that
-    replaces it, so a copy in a backup soon opens nothing.
-    """
-
-    def __init__(self, state: Path) -> None:
-        path = self._path = state / ".operator"
-        refuse_root(state, path)
-        super().__init__(state, path.name)
-
-    async def hold(self) -> None:
-        if self.take(shared=False):
-            self.write(Format.OPERATOR_KEY.encode(_Seed(os.urandom(KEY_BYTES))).ljust(_ROLE_BYTES))
-        await self.wait(shared=True)
-
-    async def identity(self) -> Identity:
-        await self.hold()
-        try:
-            return Identity(Format.OPERATOR_KEY.decode(self.read(_ROLE_BYTES), _Seed, self._path).seed)
-        except msgspec.DecodeError:
-            raise Error("another zspa-node failed to write the operator's key to the state folder; try again") from None
