@@ -44,6 +44,20 @@ def test_systemd_accepts_the_unit_and_reads_awkward_paths_as_they_are(make_site,
     assert understood["ProtectSystem"] == "strict"
 
 
+@pytest.mark.parametrize(
+    ("tables", "capability"),
+    [
+        ("listen = 'tcp://0.0.0.0:740'", "CAP_NET_BIND_SERVICE"),
+        ("workbench.listen = '0.0.0.0:80'", "CAP_NET_BIND_SERVICE"),
+        ("[metrics]\nlisten = '0.0.0.0:80'\ntoken = '${env:UNSET_TOKEN}'", "CAP_NET_BIND_SERVICE"),
+        ("workbench.listen = '0.0.0.0:8080'\n[metrics]", ""),
+    ],
+)
+def test_a_unit_may_take_a_low_port_only_if_the_file_names_one(site, forked_commands, tables, capability):
+    site.configure(f"[broker.bus]\n{tables}")
+    assert f"\nAmbientCapabilities={capability}\n" in site.node("systemd").stdout
+
+
 def test_a_unit_takes_no_line_from_a_path_or_a_name(make_site):
     site = make_site("site")
     site.execute = run_forked

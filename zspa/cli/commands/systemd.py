@@ -4,15 +4,19 @@ import pwd
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from zspa.cli.commands.command import load_configuration
 from zspa.cli.file.configuration import Configuration
+from zspa.cli.file.references import fill_in
 from zspa.cli.terminal import one_line, say
 from zspa.errors import Error, Invalid
+from zspa.kinds.mistakes import WrongSetting
 from zspa.kinds.settings import KindSettings
+from zspa.web.listening import parse_listen
 
 _UNIT = """\
 [Unit]
@@ -95,6 +99,7 @@ def systemd(actors: Sequence[str], user: str | None, writable: Sequence[Path]) -
     # A private /tmp would hide them.
     uses_tmp = any(path.is_relative_to(tmp) for path in (file, program.resolve(), *folders) for tmp in _TEMPORARY)
     ports = [int(where.rstrip("/").rpartition(":")[2]) for each in settings for where in each.listens().values()]
+    ports += _ports_of_pages(configuration, chosen)
     arguments = ["-c", str(configuration.file), "run", *actors]
     unit = _UNIT.format(
         file=_text(configuration.file),
@@ -120,6 +125,15 @@ def _settings_of(configuration: Configuration, actors: Sequence[str]) -> Iterato
             say(f"if {actor} writes files outside the state folder, name their folder with --writable: {error}")
         else:
             yield configuration.settings(actor)
+
+
+def _ports_of_pages(configuration: Configuration, actors: Sequence[str]) -> Iterator[int]:
+    """Of the metrics and workbenches. Only `listen` is read, since this shell may lack their tokens."""
+    document, kinds = configuration.document, configuration.kinds
+    for table in document.get("metrics"), *(document[kinds[actor]][actor].get("workbench") for actor in actors):
+        if isinstance(table, dict) and isinstance(listen := table.get("listen"), str):
+            with suppress(Error, WrongSetting):
+                yield parse_listen(fill_in(listen, (), configuration.secrets)).port
 
 
 def _nearest_existing(folder: Path) -> Path:
