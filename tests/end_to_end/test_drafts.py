@@ -5,6 +5,7 @@ import tomllib
 
 from tests.forked import run_forked
 from tests.sites import free_port, wait_until
+from zspa.cli.file.configuration import Configuration
 
 CRM = """
     CREATE TABLE Customer (CustomerId INTEGER PRIMARY KEY, FirstName TEXT, LastName TEXT, "E-Mail" TEXT, Zip TEXT,
@@ -89,6 +90,13 @@ def test_init_keeps_a_password_out_of_the_file(site, mariadb):
     done = site.node("init", "--from", url.replace("root@", "drafter:hunter%402@"))
     assert "hunter" not in site.file.read_text() + done.stdout + done.stderr
     site.node("plan", url.rpartition("/")[2])
+
+
+def test_init_keeps_every_secret_of_a_url_out_of_the_file(site):
+    site.edit("crm.db", CRM)
+    site.node("init", "--from", url := "sqlite:///crm.db?password=hunter2&timeout=9&api_key=hunter%403")
+    assert "hunter" not in site.file.read_text()
+    assert Configuration(site.file).table("crm")["solution"] == url
 
 
 def test_learn_writes_a_block_that_takes_another_producers_messages(site):

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 from string import digits
 from urllib.parse import unquote, urlsplit
@@ -42,7 +43,7 @@ def init(file: Path, source: str | None, target: str | None, encoding: str | Non
     base, passwords = file.absolute().parent, dict[str, str]()
     sender = _side("from", source, base, encoding, _TAKEN_NAMES) if source else None
     receiver = _side("to", target, base, encoding, (*_TAKEN_NAMES, sender.agent if sender else "")) if target else None
-    draft = SiteDraft(*(side and _without_password(side, passwords) for side in (sender, receiver)))
+    draft = SiteDraft(*(side and _without_passwords(side, passwords) for side in (sender, receiver)))
     with file.open("x", encoding="utf-8") as stream:
         stream.write(draft.text())
     for name, password in passwords.items():
@@ -83,10 +84,12 @@ def _own_name(url: str) -> str:
     return Path(re.split("[:@]", url.rpartition("@")[2].partition("?")[0])[-1]).stem
 
 
-def _without_password(side: Side, passwords: dict[str, str]) -> Side:
-    if not (found := _PASSWORD.search(side.solution)):
-        return side
-    name, (start, end) = f"{side.agent}-password", found.span(found.lastgroup or 0)
-    # A reference is quoted for the URL only before an @.
-    passwords[name] = found["query"] or unquote(found["before_host"])
-    return msgspec.structs.replace(side, solution=f"{side.solution[:start]}${{secret:{name}}}{side.solution[end:]}")
+def _without_passwords(side: Side, passwords: dict[str, str]) -> Side:
+    url, numbers = side.solution, count(2)
+    while found := _PASSWORD.search(url):
+        name, (start, end) = f"{side.agent}-password", found.span(found.lastgroup or 0)
+        name = f"{name}-{next(numbers)}" if name in passwords else name
+        # A reference is quoted for the URL only before an @.
+        passwords[name] = found["query"] or unquote(found["before_host"])
+        url = f"{url[:start]}${{secret:{name}}}{url[end:]}"
+    return msgspec.structs.replace(side, solution=url)
