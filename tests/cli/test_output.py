@@ -51,3 +51,7 @@ def test_columns_line_up_under_wide_characters(capsys):
 def test_sizes_and_ages_get_a_fitting_unit():
     assert [cell("disk_bytes", size) for size in (0, 999, 1_500_000)] == ["0 B", "999 B", "1.5 MB"]
     assert [cell("oldest_seconds", age) for age in (0.25, 90, 172_800)] == ["0.2 s", "1.5 min", "2 d"]
+
+
+def test_a_figure_that_is_no_finite_number_is_shown_as_it_is():
+    assert [cell("mean_seconds", float(word)) for word in ("nan", "inf")] == ["nan", "inf"]

@@ -1,11 +1,13 @@
 """A whole site on each kind of secret store."""
 
 import json
+import subprocess
 
 import psutil
 
 from tests.end_to_end.companies import CRM, ERP, add, await_debtors, debtors, with_crm, with_erp
 from tests.identity.vault_stand_in import CLIENT_SECRET, running_vault
+from tests.sites import ZSPA_NODE
 
 PASSPHRASE = "correct-horse-battery"
 DATABASE = "only-the-store-knows.db"
@@ -71,3 +73,10 @@ def test_secrets_are_set_listed_and_deleted_and_never_taken_from_arguments(site)
     assert "did you mean 'token'" in site.node("secrets", "delete", "tokn", status=1).stderr
     site.node("secrets", "delete", "token")
     assert site.json("secrets", "list") == []
+
+
+def test_a_secret_is_asked_for_when_standard_input_is_closed(site):
+    site.configure("[broker.bus]")
+    command = ["sh", "-c", '"$0" secrets set word <&-', ZSPA_NODE]
+    done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True)
+    assert (done.returncode, "pass the value on standard input" in done.stderr) == (2, True)

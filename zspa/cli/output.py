@@ -1,5 +1,6 @@
 """Reports, as tables for people or as JSON for programs."""
 
+import math
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -66,6 +67,8 @@ def cell(name: str, value: object) -> str:
     match value:
         case bool():
             return "yes" if value else "no"
+        case float() if not math.isfinite(value):
+            return str(value)
         case int() | float() if name.endswith("_bytes"):
             return _in_largest_unit(value, _BYTES)
         case int() | float() if name.endswith("_seconds"):

@@ -13,7 +13,9 @@ def read_secret(what: str, given: str | None = None) -> str:
     """`given`, unless that is absent or "-": then standard input, without echo on a terminal."""
     if given not in (None, "-"):
         return str(given)
-    if sys.stdin.isatty():
+    if sys.stdin is None:
+        text = ""
+    elif sys.stdin.isatty():
         text = str(click.prompt(what.capitalize(), hide_input=True, err=True))
     else:
         try:
