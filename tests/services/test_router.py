@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import zspa
+from brokers.native.server.clock import Clock
 from tests.services.bank import Balance, ask, stop
 from tests.waiting import eventually
 from zspa.services.access import CallerEntry, ServiceEntry
@@ -173,6 +174,19 @@ async def test_only_the_response_to_a_waiting_caller_expires_and_so_makes_room(b
     await caller.collect(await caller.send("balance", "EUR", client="42"))
     assert [each.ttl for each in await bank.broker.domain.peek("teller.replies")] == [90, None]
     assert [each.ttl for each in await bank.broker.domain.peek("cache.replies")] == [None]
+
+
+async def test_responses_to_send_are_kept_while_those_to_calls_behind_them_make_room(bank, monkeypatch):
+    await bank.limit("teller.replies")
+    caller, tickets, large, leap = zspa.Caller(bank.teller), {}, "x" * 10_000, 0
+    monkeypatch.setattr(Clock, "set", lambda clock, now, wall, real=Clock.set: real(clock, now + leap, wall))
+    for number in "012":
+        tickets[number] = await caller.send("balance", number, client="echo")
+        for _ in range(10):
+            assert await ask(bank.teller, large, client="echo", live_time=None, timeout=30) == large
+            leap += 30
+    for number, ticket in tickets.items():
+        assert await caller.collect(ticket) == number
 
 
 async def test_a_caller_without_the_rights_hears_which_it_lacks(zspa_broker):

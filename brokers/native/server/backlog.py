@@ -185,11 +185,9 @@ class Backlog:
         if self.cursor >= self.log.end:
             return False
         batch = self._batch_at(self.cursor)
-        start, self.cursor = (
-            self.cursor,
-            min(batch.end, self.cursor + (room if self.selection.everything else BATCH_MESSAGES)),
-        )
-        picked = self.selection.pick(batch, start, self.cursor)
+        end = min(batch.end, self.cursor + (room if self.selection.everything else BATCH_MESSAGES))
+        picked = self.selection.pick(batch, self.cursor, end)
+        self.cursor = self.log.skip_gap(end)
         self.selection.note_read(picked)
         if batch.scheduled:
             picked = [offset for offset in picked if offset not in batch.scheduled or not self._schedule(batch, offset)]

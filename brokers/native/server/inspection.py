@@ -23,7 +23,7 @@ BATCHES_PER_QUESTION = 1000
 def report_topic(topic: Topic) -> TopicReport:
     log = topic.log
     size = log.size + sum(topic.bytes_aside.values())
-    return TopicReport(topic.name, log.end - log.start, size, topic.policy.max_bytes, log.end)
+    return TopicReport(topic.name, log.count_from(log.start), size, topic.policy.max_bytes, log.end)
 
 
 def report_subscription(subscription: Subscription, now: float, max_batches: int) -> SubscriptionReport:

@@ -1,4 +1,7 @@
-"""A topic's log: checksummed batches of messages, each message with an offset."""
+"""A topic's log: checksummed batches of messages, each message with an offset.
+
+Offsets are consecutive but for one gap, which `sift` leaves where it has dropped messages from behind others.
+"""
 
 import contextlib
 import logging
@@ -6,7 +9,7 @@ import sqlite3
 import struct
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -23,13 +26,31 @@ _OFFSET_BITS = 44
 _CACHE_BYTES = 16 * 2**20
 _BATCHES_PER_TRIM = 2000
 _BYTES_PER_TRIM = 64 * 2**20
+_DELETE_BETWEEN = "DELETE FROM batches WHERE place BETWEEN ? AND ?"
 _IDS = msgspec.msgpack.Decoder(list[str])
+
+
+class Gap(msgspec.Struct, array_like=True):
+    """It may be empty. What lies before it has been sifted."""
+
+    first: int = 0
+    end: int = 0
+    bytes_before: int = 0
+    bytes_through: int = 0
 
 
 class LogRecord(msgspec.Struct, array_like=True):
     name: str
     start: int = 0
     bytes_dropped: int = 0
+    gap: Gap = msgspec.field(default_factory=Gap)
+
+    def close_leading_gap(self) -> None:
+        """Once nothing is left before the gap, the log starts after it."""
+        if self.start >= self.gap.first:
+            self.start = max(self.start, self.gap.end)
+            self.bytes_dropped = max(self.bytes_dropped, self.gap.bytes_through)
+            self.gap = Gap(self.start, self.start, self.bytes_dropped, self.bytes_dropped)
 
 
 class BatchCache:
@@ -62,9 +83,10 @@ class Log:
         self._store, self._cache, self._record = store, cache, record
         self._base = topic_id << _OFFSET_BITS
         self._top = self._base + (1 << _OFFSET_BITS) - 1
-        self.end, self._bytes_through = record.start, record.bytes_dropped
+        record.close_leading_gap()
+        self.end, self._bytes_through = record.gap.end, record.gap.bytes_through
         self.damaged_messages: set[int] = set()
-        for place, first, bytes_through in self._rows("first, bytes_through", record.start, "DESC LIMIT 1"):
+        for place, first, bytes_through in self._rows("first, bytes_through", self.end, "DESC LIMIT 1"):
             if not (isinstance(first, int) and 0 <= place - self._base - first < BATCH_MESSAGES):
                 raise Damaged(f"the end of the topic {self.name} in {store.name} is damaged; restore it from a backup")
             self.end, self._bytes_through = place - self._base + 1, bytes_through
@@ -75,25 +97,23 @@ class Log:
 
     @property
     def size(self) -> int:
-        return self._bytes_through - self._record.bytes_dropped
+        gap = self._record.gap
+        return self._bytes_through - self._record.bytes_dropped - (gap.bytes_through - gap.bytes_before)
+
+    def count_from(self, offset: int) -> int:
+        gap = self._record.gap
+        return self.end - offset - max(0, gap.end - max(offset, gap.first))
+
+    def skip_gap(self, offset: int) -> int:
+        gap = self._record.gap
+        return gap.end if gap.first <= offset < gap.end else offset
 
     def append(self, sender: str, now: float, messages: list[Message], packed: bytes, ids: list[str]) -> None:
-        batch = Batch(self.end, self.end + len(messages), sender, now, packed)
-        batch.note_headers(messages)
-        packed_ids = encode(ids)
-        self.end = batch.end
-        self._bytes_through += len(packed) + len(packed_ids)
-        place = self._base + batch.end - 1
-        checksum = _checksum(place, batch.first, now, sender, batch.plain, packed_ids, packed)
-        self._store.write(
-            "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (place, batch.first, self._bytes_through, now, sender, int(batch.plain), checksum, packed_ids, packed),
-        )
-        self._store.uncommitted_bytes += len(packed)
-        self._cache.add(self._base + batch.first, batch)
+        self._bytes_through = self._insert(self.end, self._bytes_through, sender, now, messages, packed, ids)
+        self.end += len(messages)
 
     def batch_at(self, offset: int) -> Batch:
-        """The batch that holds `offset`, which lies between `start` and `end`."""
+        """The batch that holds `offset`, which lies between `start` and `end`, and not in the gap."""
         if batch := self._cache.get(self._base + offset):
             return batch
         for _, first in self._rows("first", offset, "LIMIT 1"):
@@ -106,10 +126,13 @@ class Log:
         return self._read(offset)
 
     def batches_from(self, offset: int) -> Iterator[Batch]:
-        while offset < self.end:
+        while (offset := self.skip_gap(offset)) < self.end:
             batch = self.batch_at(offset)
             yield batch
             offset = batch.end
+
+    def unsifted(self) -> Iterator[Batch]:
+        return self.batches_from(self._record.gap.end)
 
     def stored_at(self, offset: int) -> float | None:
         return next((at for _, at in self._rows("stored_at", offset, "LIMIT 1") if isinstance(at, float)), None)
@@ -137,10 +160,56 @@ class Log:
             start, dropped = last + 1, through
         if start == record.start:
             return False
-        self._store.write("DELETE FROM batches WHERE place BETWEEN ? AND ?", (self._base, self._base + start - 1))
+        self._store.write(_DELETE_BETWEEN, (self._base, self._base + start - 1))
         record.start, record.bytes_dropped = start, dropped
-        self._store.save("topic", self.id, record)
+        self._save()
         return True
+
+    def sift(self, kept: Mapping[Batch, list[int]]) -> None:
+        """Of the first `unsifted` batches, which no subscription may need, keep only these offsets.
+
+        Their messages move to before the gap, in order. So they get other offsets, and keep their age.
+        """
+        gap, end = self._record.gap, max(batch.end for batch in kept)
+        [(_, through)] = self._rows("bytes_through", end - 1, "LIMIT 1")
+        if gap.first + sum(map(len, kept.values())) == end:
+            # They are all where they belong.
+            gap.first, gap.bytes_before = end, through
+        else:
+            self._store.write(_DELETE_BETWEEN, (self._base + gap.end, self._base + end - 1))
+            for batch, offsets in kept.items():
+                self._cache.drop(self._base + batch.first)
+                if offsets:
+                    messages = MESSAGES.decode(packed := batch.pack(offsets))
+                    ids = [message.id for message in messages]
+                    gap.bytes_before = self._insert(
+                        gap.first, gap.bytes_before, batch.sender, batch.stored_at, messages, packed, ids
+                    )
+                    gap.first += len(offsets)
+        gap.end, gap.bytes_through = end, through
+        self._save()
+
+    def _insert(
+        self, first: int, before: int, sender: str, at: float, messages: list[Message], packed: bytes, ids: list[str]
+    ) -> int:
+        """Takes the count of bytes `before` the new batch, and returns that through it."""
+        batch = Batch(first, first + len(messages), sender, at, packed)
+        batch.note_headers(messages)
+        packed_ids = encode(ids)
+        through = before + len(packed) + len(packed_ids)
+        place = self._base + batch.end - 1
+        checksum = _checksum(place, first, at, sender, batch.plain, packed_ids, packed)
+        self._store.write(
+            "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (place, first, through, at, sender, int(batch.plain), checksum, packed_ids, packed),
+        )
+        self._store.uncommitted_bytes += len(packed)
+        self._cache.add(self._base + first, batch)
+        return through
+
+    def _save(self) -> None:
+        self._record.close_leading_gap()
+        self._store.save("topic", self.id, self._record)
 
     def _rows(self, columns: str, offset: int, order: str) -> sqlite3.Cursor:
         query = f"SELECT place, {columns} FROM batches WHERE place BETWEEN ? AND ? ORDER BY place {order}"

@@ -30,9 +30,9 @@ class Selection(Filter):
     def count_unread(self, log: Log, cursor: int, max_batches: int) -> int:
         """Carries on from the last count. What it does not get to within `max_batches` counts as wanted."""
         if self.everything:
-            return log.end - cursor
+            return log.count_from(cursor)
         self._counted_to = max(self._counted_to, cursor)
         for _, batch in zip(range(max_batches), log.batches_from(self._counted_to), strict=False):
             self._counted += len(self.pick(batch, self._counted_to, batch.end))
-            self._counted_to = batch.end
-        return self._counted + log.end - self._counted_to
+            self._counted_to = log.skip_gap(batch.end)
+        return self._counted + log.count_from(self._counted_to)

@@ -2,9 +2,9 @@
 
 import math
 from functools import cached_property
-from itertools import islice
 
 from brokers.native.server.aside import bytes_aside
+from brokers.native.server.batch import Batch
 from brokers.native.server.clock import Clock
 from brokers.native.server.log import Log
 from brokers.native.server.policy import TopicPolicy
@@ -16,7 +16,7 @@ from zspa.errors import Full, TooLarge
 _OPEN_SHARE = 0.9
 _RATION_SHARE = 0.01
 _ASIDE_SHARE = 0.5
-_EXPIRED_BATCHES_PER_STEP = 64
+_SHORTEST_STEP_BYTES, _LONGEST_STEP_BYTES = 2**20, 8 * 2**20
 
 
 class Topic:
@@ -64,10 +64,9 @@ class Topic:
 
     def drop_settled(self, size: int) -> bool:
         """Before their time, for lack of room. A first durable subscription may yet want all that has not expired."""
-        keep_from = self._keep_from()
-        if not self._has_durable_subscription():
-            keep_from = min(keep_from, self._end_of_expired())
-        return self.log.trim(keep_from, -math.inf, size)
+        if self._has_durable_subscription():
+            return self.log.trim(self._keep_from(), -math.inf, size)
+        return self._drop_expired(min(max(size, _SHORTEST_STEP_BYTES), _LONGEST_STEP_BYTES))
 
     def drop_old(self, now: float) -> bool:
         """One step of retention by age. Says whether it dropped anything."""
@@ -79,14 +78,26 @@ class Topic:
         self._trim_at = (self.log.stored_at(self.log.start) or 0.0) + retention
         return False
 
-    def _end_of_expired(self) -> int:
-        end, clock = self.log.start, self._clock
-        for batch in islice(self.log.batches_from(end), _EXPIRED_BATCHES_PER_STEP):
-            messages = map(batch.message, range(batch.first, batch.end))
-            if any(clock.expiry(message, batch.stored_at) > clock.now for message in messages):
+    def _drop_expired(self, step_bytes: int) -> bool:
+        """Passes messages that never expire. It stops at one that has yet to, since it never looks back."""
+        log, clock, keep_from = self.log, self._clock, self._keep_from()
+        kept: dict[Batch, list[int]] = {}
+        size_before, read_bytes = log.size, 0
+        for batch in log.unsifted():
+            if batch.damaged or batch.end > keep_from or read_bytes > step_bytes:
                 break
-            end = batch.end
-        return end
+            read_bytes += batch.memory
+            expiry = {at: clock.expiry(batch.message(at), batch.stored_at) for at in range(batch.first, batch.end)}
+            lasting = [offset for offset, moment in expiry.items() if moment > clock.now]
+            if any(expiry[offset] < math.inf for offset in lasting):
+                break
+            # What is kept gets written again.
+            if lasting and not self._store.has_room(read_bytes):
+                break
+            kept[batch] = lasting
+        if kept:
+            log.sift(kept)
+        return log.size < size_before
 
     def _has_durable_subscription(self) -> bool:
         return not all(subscription.record.temporary for subscription in self.subscriptions.values())
