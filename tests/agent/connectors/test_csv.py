@@ -337,8 +337,8 @@ def test_a_version_that_a_reader_has_open_or_has_linked_never_changes(export, gr
 
 
 def test_a_spare_that_somebody_has_written_to_is_not_used(export, growing):
-    with export.path.open("ab") as late:
-        add(growing, {"full_name": "Di"})
+    add(growing, {"full_name": "Di"})
+    with export.path.with_name(".people.csv.zspa-spare").open("ab") as late:
         late.write(b"half a row")
     add(growing, {"full_name": "Ed"})
     assert [row["full_name"] for row in export.read()][2:] == ["Bo", "Cy", "Di", "Ed"]

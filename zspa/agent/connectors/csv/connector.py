@@ -81,7 +81,7 @@ class CsvConnector(Connector):
         return selection.table in self._unended
 
     def find(self, selection: Selection, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[Row]:
-        with self._editing(selection) as draft:
+        with self._opened(selection) as draft:
             return draft.find(selection.columns, columns, wanted)
 
     def add_rows(self, selection: Selection, rows: Sequence[Row], tokens: Sequence[str]) -> list[Key]:
@@ -120,6 +120,13 @@ class CsvConnector(Connector):
 
     @contextmanager
     def _editing(self, selection: Selection) -> Iterator[Draft]:
+        with self._opened(selection) as draft:
+            # Refused only at the commit, an add would be in doubt once the other program has taken its key.
+            draft.file.require_closed()
+            yield draft
+
+    @contextmanager
+    def _opened(self, selection: Selection) -> Iterator[Draft]:
         with self.transaction() as touched, _explained():
             if selection.table not in touched or touched[selection.table].is_bare:
                 touched[selection.table] = self._draft(selection)

@@ -11,9 +11,9 @@ import webencodings
 
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.csv.options import CsvOptions
-from zspa.agent.connectors.csv.spare import Spare
+from zspa.agent.connectors.csv.replacing import being_written, create, replace, require_no_writer
+from zspa.agent.connectors.csv.spare import Spare, former_of
 from zspa.errors import ConfigError, Unreachable
-from zspa.identity.files import sync_folder
 
 MAX_BYTES = 256 * 2**20
 _BYTE_ORDER_MARK = re.compile(b"\xef\xbb\xbf|\xff\xfe|\xfe\xff|")
@@ -47,7 +47,7 @@ class CsvFile:
 
     def require_unchanged(self, stamp: Stamp) -> None:
         if self.stamp() != stamp:
-            raise Unreachable(f"{self.path} is being written by another program")
+            raise being_written(self.path)
 
     def read(self, stamp: Stamp) -> str:
         with self.path.open("rb") as file:
@@ -69,54 +69,67 @@ class CsvFile:
             lacking = text[error.start : error.end][:20]
             raise Rejected(f"{self.path} is in {self._codec.name}, which lacks {lacking!r}; save it as UTF-8") from None
 
-    def save(self, text: str, stamp: Stamp, *, adding: bool) -> Stamp:
-        """Make `text` the content, unless the file has changed since `stamp`. Its owner and mode stay.
+    def require_closed(self) -> None:
+        """By the programs that would write to it. Readers do not count."""
+        target = self.path.resolve()
+        if any(target.with_name(lock.format(target.name)).exists() for lock in (".~lock.{}#", "~${}")):
+            raise Unreachable(f"{self.path} is open in a spreadsheet, which would save over what is written now")
+        with suppress(FileNotFoundError):
+            require_no_writer(target)
 
-        With `adding`, it follows what the last save left.
+    def save(self, text: str, stamp: Stamp, *, adding: bool) -> Stamp:
+        """Make `text` the content, unless another program has written since `stamp`, or is about to.
+
+        The file's owner and mode stay. With `adding`, the text follows what the last save left.
         """
         target, content = self.path.resolve(), self._codec.encode(text)[0]
-        self._require_writable(target, len(content) + (target.stat().st_size if adding else len(self._mark)))
+        before = target.stat() if adding else None
+        self._require_room(len(content) + (before.st_size if before else len(self._mark)))
+        self.require_closed()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.zspa-draft")
+        draft, is_spare_kept = target.with_name(f".{target.name}.zspa-draft"), False
         draft.unlink(missing_ok=True)
         try:
-            spare = self._spare.take(draft) if adding else None
-            with spare or draft.open("xb") as file:
-                self._spare.discard(target)
-                if stamp:
-                    _take_after(target, draft)
-                if not adding:
-                    file.write(self._mark)
-                elif not spare:
-                    with target.open("rb") as present:
-                        shutil.copyfileobj(present, file)
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            written = draft.stat()
-            self.require_unchanged(stamp)
-            if adding:
-                self._spare.keep(target, content)
-            draft.replace(target)
+            written = self._write(draft, target, content, exists=bool(stamp), adding=adding)
+            if stamp:
+                replace(target, draft, former_of(target), lambda: self.require_unchanged(stamp))
+            else:
+                create(target, draft)
+            # Renaming changes the ctime alone. Any other difference is somebody's save, which must not pass for ours.
+            self._at_rest = written.st_mtime_ns, *self.stamp()[1:2], written.st_size, written.st_ino
+            is_spare_kept = before is not None and self._spare.keep(target, before, content)
         finally:
             draft.unlink(missing_ok=True)
-        # Renaming changes the ctime alone. Any other difference is somebody's save, which must not pass for ours.
-        self._at_rest = written.st_mtime_ns, *self.stamp()[1:2], written.st_size, written.st_ino
-        sync_folder(target.parent)
+            if not is_spare_kept:
+                self._spare.discard(target)
         return self._at_rest
 
     def close(self) -> None:
         with suppress(OSError):
             self._spare.discard(self.path.resolve())
 
-    def _require_writable(self, target: Path, size: int) -> None:
+    def _write(self, draft: Path, target: Path, content: bytes, *, exists: bool, adding: bool) -> os.stat_result:
+        spare = self._spare.take(draft) if adding else None
+        with spare or draft.open("xb") as file:
+            self._spare.discard(target)
+            if exists:
+                _take_after(target, draft)
+            if not adding:
+                file.write(self._mark)
+            elif not spare:
+                with target.open("rb") as present:
+                    shutil.copyfileobj(present, file)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        return draft.stat()
+
+    def _require_room(self, size: int) -> None:
         if size > MAX_BYTES:
             raise Unreachable(
                 f"{self.path} would grow past {MAX_BYTES >> 20} MiB, the limit, so the records wait; "
                 "make room in it, or use a database"
             )
-        if any(target.with_name(lock.format(target.name)).exists() for lock in (".~lock.{}#", "~${}")):
-            raise Unreachable(f"{self.path} is open in a spreadsheet, which would save over what is written now")
 
     def _undecodable(self, error: UnicodeDecodeError) -> Exception:
         line = error.object.count(b"\n", 0, error.start) + 1

@@ -4,13 +4,14 @@ Appending to the file itself would show readers half a row, and copying it for e
 its size. So two files take turns under its name.
 """
 
-import fcntl
 import os
-import signal
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from zspa.agent.connectors.csv.leases import is_ours_alone
+from zspa.agent.connectors.csv.replacing import State, state_of
 
 KEPT_FROM_BYTES = 8 * 2**20
 """A smaller file is copied in no time."""
@@ -19,28 +20,22 @@ KEPT_FROM_BYTES = 8 * 2**20
 class Spare:
     def __init__(self) -> None:
         self._path: Path | None = None
-        self._state: tuple[int, ...] = ()
+        self._state: State = ()
         self._lacking = b""
 
-    def keep(self, target: Path, lacking: bytes) -> None:
-        """`target` is about to be replaced by a file that has `lacking` at its end too."""
-        if sys.platform == "linux" and (status := target.stat()).st_size >= KEPT_FROM_BYTES:
-            # Not every file system has links.
-            with suppress(OSError):
-                _beside(target).hardlink_to(target)
-                self._path, self._state, self._lacking = _beside(target), _state(status), lacking
+    def keep(self, target: Path, status: os.stat_result, lacking: bytes) -> bool:
+        """The version with this `status` has been replaced by one that has `lacking` at its end too."""
+        if is_of_use := sys.platform == "linux" and status.st_size >= KEPT_FROM_BYTES:
+            self._path, self._state, self._lacking = former_of(target), state_of(status), lacking
+        return is_of_use
 
     def take(self, draft: Path) -> BinaryIO | None:
         """Make it `draft`, equal to the present version and open at its end, unless anybody else has it."""
         path, self._path = self._path, None
         with suppress(OSError), ExitStack() as unless_taken:
-            if path and sys.platform == "linux":
+            if path:
                 file = unless_taken.enter_context(path.open("r+b"))
-                # Only a file that nobody else has open gets a lease. The usual signal for its end would end us.
-                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-                if (status := os.fstat(file.fileno())).st_nlink == 1 and _state(status) == self._state:
+                if is_ours_alone(file) and (status := path.stat()).st_nlink == 1 and state_of(status) == self._state:
                     file.seek(0, os.SEEK_END)
                     file.write(self._lacking)
                     path.replace(draft)
@@ -51,12 +46,8 @@ class Spare:
     def discard(self, target: Path) -> None:
         """Also one that an agent left behind when it was killed."""
         self._path, self._lacking = None, b""
-        _beside(target).unlink(missing_ok=True)
+        former_of(target).unlink(missing_ok=True)
 
 
-def _beside(target: Path) -> Path:
+def former_of(target: Path) -> Path:
     return target.with_name(f".{target.name}.zspa-spare")
-
-
-def _state(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
