@@ -82,10 +82,6 @@ def cell(name: str, value: object) -> str:
     return str(value)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def roughly(seconds: float) -> str:
     return _in_largest_unit(max(seconds, 0), _SECONDS, digits=0)
 

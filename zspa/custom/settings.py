@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from zspa.actors.restarts import Restart
-from zspa.actors.transport.address import Endpoint
 from zspa.bus.names import check_name
 from zspa.bus.patterns import matches
 from zspa.identity.keys import parse_public_key
 from zspa.kinds.classes import is_class_name
 from zspa.kinds.findings import Finding
 from zspa.kinds.mistakes import WrongSetting
-from zspa.kinds.settings import Duration, Settings
+from zspa.kinds.settings import Duration, EndpointText, Settings
 from zspa.kinds.site import Need, Place, Resident, Site
 from zspa.services.addresses import REQUESTS, replies_of
 from zspa.services.settings import Neighbours, RoutedSettings
@@ -33,11 +32,6 @@ def _check_topic(text: str) -> str:
     return text
 
 
-def _check_endpoint(text: str) -> str:
-    Endpoint.parse(text)
-    return text
-
-
 def _check_key(text: str) -> str:
     parse_public_key(text)
     return text
@@ -52,7 +46,6 @@ def _table_for_flag(value: object) -> object:
 
 
 Topic = Annotated[str, AfterValidator(_check_topic)]
-Where = Annotated[str, AfterValidator(_check_endpoint)]
 
 
 class RestartSettings(Settings):
@@ -76,8 +69,8 @@ class ActorSettings(RoutedSettings):
     """How long one message may take before the process counts as hung."""
     publish: list[Topic] = Field(default_factory=list)
     subscribe: list[Topic] = Field(default_factory=list)
-    listen: Where = "tcp://127.0.0.1:0"
-    advertise: Where | None = None
+    listen: EndpointText = "tcp://127.0.0.1:0"
+    advertise: EndpointText | None = None
     allow: list[Annotated[str, AfterValidator(_check_key)]] = Field(default_factory=list)
     """The public keys of nodes outside the file that may call it."""
 

@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
 
+from zspa.actors.background import in_background
 from zspa.actors.transport.address import Address
 from zspa.actors.transport.frames import decode, encode
 from zspa.actors.transport.transport import Transport
@@ -17,7 +18,7 @@ from zspa.errors import Error, Invalid, NotAdmitted, NotFound, Stopped, Unreacha
 from zspa.hub.calls import SERVICE, Call, ListAgents, ListCatalogue, Register, Remove, Reply, identity_of
 from zspa.hub.records import Announcement, CatalogueEntry, ListedAgent, Receipt
 from zspa.kinds.contact import Contact
-from zspa.web.calling import call_json, in_background
+from zspa.web.calling import call_json
 from zspa.web.listening import check_token
 from zspa.web.urls import Location
 

@@ -8,7 +8,7 @@ from zspa.actors.transport.address import Endpoint
 from zspa.hub.records import DEFAULT_HEARTBEAT_SECONDS, MAX_HEARTBEAT_SECONDS
 from zspa.hub.registry import DEFAULT_MAX_AGENTS, parse_prefixes
 from zspa.kinds.mistakes import WrongSetting
-from zspa.kinds.settings import Duration, KindSettings, Settings
+from zspa.kinds.settings import Duration, EndpointText, KindSettings, Settings
 from zspa.kinds.site import Place
 from zspa.web.listening import is_loopback, parse_listen
 from zspa.web.settings import Listen, Token, WebUrl
@@ -34,7 +34,7 @@ def _by_name(services: object) -> object:
 
 class HubSettings(KindSettings):
     listen: Listen = "127.0.0.1:7480"
-    zeromq_listen: Annotated[str, AfterValidator(lambda text: f"tcp://{Endpoint.parse(text)}")] | None = None
+    zeromq_listen: EndpointText | None = None
     token: Token | None = None
     trusted_agent_prefixes: Annotated[str | list[str], AfterValidator(_check_prefixes)] = ""
     max_agents: Annotated[int, Field(ge=1)] = DEFAULT_MAX_AGENTS

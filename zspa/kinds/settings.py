@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
+from zspa.actors.transport.address import Endpoint
 from zspa.kinds.mistakes import WrongSetting, suggest
 from zspa.kinds.site import Need, Place, Resident, Site
 
@@ -52,6 +53,7 @@ def _check_size(value: object) -> object:
 
 Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(parse_duration)]
 Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_check_size)]
+EndpointText = Annotated[str, AfterValidator(lambda text: f"tcp://{Endpoint.parse(text)}")]
 
 
 class Settings(BaseModel):

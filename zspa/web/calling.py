@@ -1,10 +1,6 @@
 """Calling a JSON API with the standard library, since a broker has no memory to spare for a larger client."""
 
-import asyncio
 import ssl
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import closing
 from functools import cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -21,21 +17,6 @@ Answer = TypeVar("Answer")
 class _Refusal(msgspec.Struct):
     code: str
     error: str
-
-
-async def in_background(work: Callable[[], Answer]) -> Answer:
-    """Like `asyncio.to_thread`, but a program that ends does not wait for a server that hangs."""
-    outcome: Future[Answer] = Future()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
 
 
 def call_json(

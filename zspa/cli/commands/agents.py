@@ -10,10 +10,11 @@ from zspa.agent.actor import Agent
 from zspa.agent.reports import MOST_LISTED
 from zspa.agent.values import encode, spelled
 from zspa.cli.commands.command import FAILED, NEEDS_A_PERSON, with_operator
-from zspa.cli.output import counted, json_option, report, show_json, show_table
+from zspa.cli.output import json_option, report, show_json, show_table
 from zspa.cli.reaching.operator import Operator, Reached
 from zspa.cli.terminal import one_line, say, show
 from zspa.errors import Invalid, NotFound
+from zspa.kinds.backlogs import counted
 
 _agent = click.argument("agent")
 _any_agent = click.argument("agent", required=False)

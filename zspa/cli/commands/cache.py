@@ -3,10 +3,11 @@
 import click
 
 from zspa.cli.commands.command import with_operator
-from zspa.cli.output import counted, json_option, report, show_json
+from zspa.cli.output import json_option, report, show_json
 from zspa.cli.reaching.operator import Operator, Reached
 from zspa.cli.terminal import say
 from zspa.errors import Invalid
+from zspa.kinds.backlogs import counted
 from zspa.services.actors import ProxyActor
 
 _service = click.option("--service", metavar="NAME", help="Only the answers of this service.")

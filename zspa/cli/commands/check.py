@@ -13,9 +13,10 @@ from zspa.cli.commands.option_types import duration
 from zspa.cli.diagnosis.check_file import Found, mistakes
 from zspa.cli.diagnosis.check_site import SiteCheck
 from zspa.cli.logs import LogStyle, log_to_standard_error
-from zspa.cli.output import counted, json_option, show_json, wrap
+from zspa.cli.output import json_option, show_json, wrap
 from zspa.cli.terminal import show
 from zspa.errors import ConfigError
+from zspa.kinds.backlogs import counted
 from zspa.kinds.findings import Code, Finding
 
 _WRONG_FILE = 2

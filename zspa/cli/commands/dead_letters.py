@@ -8,13 +8,14 @@ import click
 from zspa.bus.reports import DeadLetter
 from zspa.cli.commands.command import FAILED, with_operator
 from zspa.cli.commands.messages import as_fields, body_for_people
-from zspa.cli.output import cell, counted, heading, json_option, report, show_json
+from zspa.cli.output import cell, heading, json_option, report, show_json
 from zspa.cli.reaching.desk import Desk
 from zspa.cli.reaching.domains import Found, Survey, domain_option
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.reaching.pages import pages
 from zspa.cli.terminal import one_line, say, show
 from zspa.errors import Error, NotFound
+from zspa.kinds.backlogs import counted
 from zspa.trust.remarks import without_seal
 
 Command = TypeVar("Command", bound=Callable[..., Any])

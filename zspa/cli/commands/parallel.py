@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from zspa.actors.background import in_background
 from zspa.cli.commands.catalogue import hub_of
 from zspa.cli.commands.command import FAILED, INTERRUPTED, load_configuration, until_stopped
 from zspa.cli.file.configuration import Configuration
@@ -24,7 +25,7 @@ from zspa.hub.parallel.settings import ExecutorSettings
 from zspa.hub.records import EXECUTOR_TAG
 from zspa.kinds.actor import SiteActor
 from zspa.kinds.toml import text_of
-from zspa.web.calling import call_json, in_background
+from zspa.web.calling import call_json
 from zspa.web.listening import check_token
 from zspa.web.urls import Location
 

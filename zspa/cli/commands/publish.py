@@ -15,11 +15,12 @@ from zspa.bus.domain import Publisher
 from zspa.bus.message import Message
 from zspa.cli.commands.command import with_operator
 from zspa.cli.commands.option_types import duration, name_and_value
-from zspa.cli.output import counted, json_option, show_json
+from zspa.cli.output import json_option, show_json
 from zspa.cli.reaching.domains import domain_option, split_topic
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.terminal import say
 from zspa.errors import Error, TooLarge
+from zspa.kinds.backlogs import counted
 
 MAX_LINE_BYTES = 256 << 20
 _READ_BYTES = 1 << 20

@@ -4,11 +4,12 @@ import click
 import msgspec
 
 from zspa.cli.commands.command import FAILED, with_operator
-from zspa.cli.output import counted, json_option, report
+from zspa.cli.output import json_option, report
 from zspa.cli.reaching.domains import Survey, domain_option
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.terminal import show
 from zspa.errors import Error, Invalid, NotFound
+from zspa.kinds.backlogs import counted
 from zspa.kinds.mistakes import suggest
 
 _COLUMNS = ["topic", "name", "owner", "consumers", "backlog", "oldest_seconds", "dead", "completed", "discarded"]

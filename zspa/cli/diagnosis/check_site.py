@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from errno import ENOSPC
 
+from zspa.actors.background import in_background
 from zspa.actors.tasks import all_of
 from zspa.cli.diagnosis.check_file import FileCheck, Found, mistakes
 from zspa.cli.diagnosis.disk import MAKE_ROOM, NEARLY_FULL, Room
@@ -21,7 +22,6 @@ from zspa.kinds.actor import SiteActor
 from zspa.kinds.examination import Examination, try_ports
 from zspa.kinds.findings import Code, Finding
 from zspa.kinds.site import Place, Site
-from zspa.web.calling import in_background
 
 _STORE_SECONDS = 30
 """Added to the patience for the file, since its secret store has its own retries and costs."""

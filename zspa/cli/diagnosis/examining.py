@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterator
 
+from zspa.actors.background import in_background
 from zspa.cli.diagnosis.check_file import mistakes
 from zspa.errors import Error
 from zspa.kinds.classes import describe_failure
 from zspa.kinds.examination import Examination
 from zspa.kinds.findings import Finding
 from zspa.kinds.settings import KindSettings
-from zspa.web.calling import in_background
 
 
 async def examined(settings: KindSettings, examination: Examination, patience: float) -> list[Finding]:
