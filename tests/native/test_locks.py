@@ -135,3 +135,12 @@ async def test_c4_a_jump_of_the_wall_clock_expires_nothing_and_makes_nothing_sti
         await broker.start()
         assert await consume(subscription, 1) == ["retried"]
     assert ((await report(shop)).dead, len(await shop.peek("unread"))) == (0, 1)
+
+
+async def test_waking_reaches_all_that_was_deferred_before_it_however_many_reports_that_takes(shop):
+    await publish(shop, *map(str, range(400)))
+    async with shop.subscribe(TOPIC, NAME) as subscription:
+        for delivery in await take(subscription, 400):
+            await delivery.defer(3600)
+        await subscription.wake_deferred()
+        assert len(await drain(subscription)) == 400

@@ -47,6 +47,7 @@ class Consumer:
         self._wake_sent = False
         self._reported_at = core.now()
         self._received = self._received_bytes = self._freed_bytes = 0
+        self._credit_messages = self._credit_bytes = 0
         self._ever_received = 0
         self._arrivals: deque[tuple[int, int]] = deque()
         self._suspects: dict[int, Suspicion] = {}
@@ -111,10 +112,14 @@ class Consumer:
             self._unconfirmed.append((self.reports_sent, settled))
         others = [delivery.settlement for delivery in settled if delivery.settlement is not None]
         while len(others) > BATCH_MESSAGES:
-            # Only the last part bears the new number, whose confirmation then stands for them all.
-            self._report(0, [], others[:BATCH_MESSAGES])
+            # Only the last part bears the new number, whose confirmation then stands for them all. A waking must
+            # follow every deferral, and new credit would let what is unconfirmed outgrow a report.
+            self._report(0, [], others[:BATCH_MESSAGES], wake=False)
             del others[:BATCH_MESSAGES]
-        self._report(self.reports_sent, [each.offset for each in settled if each.settlement is None], others)
+        completed = [delivery.offset for delivery in settled if delivery.settlement is None]
+        self._renew_credit()
+        self._report(self.reports_sent, completed, others, wake=self._wake_from is not None and not self._wake_sent)
+        self._wake_sent = True
 
     def tick(self, now: float) -> None:
         for delivery in [each for each in self.in_hand.values() if now - each.taken_at > self.options.max_lock]:
@@ -143,6 +148,7 @@ class Consumer:
         self.buffer.clear()
         self._arrivals.clear()
         self._received = self._received_bytes = self._freed_bytes = 0
+        self._credit_messages = self._credit_bytes = 0
         self._suspects, self._announced, self.careful = {}, None, False
 
     def leave(self, *, failed: str | None) -> None:
@@ -227,20 +233,23 @@ class Consumer:
         named = {*islice(self.in_hand, 2), *self._suspects.keys() & self.in_hand.keys()}
         return [*named, *([self._announced.offset] if self._announced else [])]
 
-    def _report(self, number: int, completed: list[int], settlements: list[Settlement]) -> None:
+    def _renew_credit(self) -> None:
         taken = self._received - len(self.buffer)
         while self._arrivals and self._arrivals[0][0] <= taken:
             self._freed_bytes = self._arrivals.popleft()[1]
         ahead = self.pace.ahead(self._ever_received + taken, self._reported_at)
+        self._credit_messages = 0 if self.leaving else taken + ahead
+        self._credit_bytes = self._freed_bytes + _BUFFER_BYTES
+
+    def _report(self, number: int, completed: list[int], settlements: list[Settlement], *, wake: bool) -> None:
         report = protocol.Report(
             consumer=self.id,
             number=number,
             completed=completed,
             settlements=settlements,
             in_hand=self._blameable(),
-            credit_messages=0 if self.leaving else taken + ahead,
-            credit_bytes=self._freed_bytes + _BUFFER_BYTES,
-            wake_deferred=self._wake_from is not None and not self._wake_sent,
+            credit_messages=self._credit_messages,
+            credit_bytes=self._credit_bytes,
+            wake_deferred=wake,
         )
-        self._wake_sent = True
         self._core.send(report)
