@@ -27,3 +27,13 @@ def test_the_keys_with_a_row_are_found_whether_they_are_few_or_many(waiting):
         for count in 0, 1, 8, 16, 104, len(items):
             asked = {item.lane for item in random.sample(items, count)}
             assert ours.occupied([*asked, None]) == asked & {item.lane for item in behind}
+
+
+def test_many_keys_are_asked_about_in_short_statements_since_sqlite_keeps_each_in_memory():
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+        database.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 300)
+        aside = Aside(Store(database, "store"), 1, 1, lambda: None)
+        items = [Item(offset, "shop", Message(b"", key=str(offset)), 0, 1) for offset in range(1001)]
+        for item in items[::2]:
+            aside.put(item, State.BEHIND)
+        assert aside.occupied([item.lane for item in items]) == {item.lane for item in items[::2]}

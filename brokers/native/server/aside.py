@@ -6,7 +6,7 @@ Each has a row with its own copy, so it costs no memory and does not keep the lo
 import json
 import math
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import IntEnum
 
 import msgspec
@@ -21,6 +21,8 @@ _MESSAGE = msgspec.msgpack.Decoder(Message)
 _INTO_ASIDE = "INTO aside VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _AMONG = "offset IN (SELECT value FROM json_each(?))"
 _IN_LANES = "aside INDEXED BY aside_by_lane WHERE subscription = ? AND in_lane"
+_LANES_PER_QUERY = 250
+"""Each length makes a statement of its own, which stays in memory."""
 # It hops from lane to lane, where DISTINCT would read every row of a long one.
 _FIRST_LANES = f"""
 WITH RECURSIVE hops (name) AS (
@@ -149,7 +151,7 @@ class Aside:
                 rows.append(tuple(row))
         return rows
 
-    def occupied(self, lanes: Collection[str | None]) -> set[str]:
+    def occupied(self, lanes: Sequence[str | None]) -> set[str]:
         """Those of `lanes` that have a row. Mostly few have, and listing those is quicker than asking about each."""
         if not lanes:
             return set()
@@ -158,17 +160,21 @@ class Aside:
         if len(listed) <= few:
             return listed.intersection(lanes)
         has_row = f"SELECT 1 FROM {_IN_LANES} AND lane = name"
-        # Not `json_each`, which would end a key at a NUL.
-        values = ", ".join(["(?)"] * len(lanes))
-        query = f"WITH asked (name) AS (VALUES {values}) SELECT name FROM asked WHERE EXISTS ({has_row})"
-        return {lane for (lane,) in self._store.read(query, [*lanes, self._id])}
+        found: set[str] = set()
+        for start in range(0, len(lanes), _LANES_PER_QUERY):
+            asked = lanes[start : start + _LANES_PER_QUERY]
+            # Not `json_each`, which would end a key at a NUL.
+            values = ", ".join(["(?)"] * len(asked))
+            query = f"WITH asked (name) AS (VALUES {values}) SELECT name FROM asked WHERE EXISTS ({has_row})"
+            found.update(lane for (lane,) in self._store.read(query, [*asked, self._id]))
+        return found
 
-    def promote(self, lanes: Collection[str]) -> None:
+    def promote(self, lanes: Sequence[str]) -> None:
         """Each of `lanes` has lost its head. Make the first row behind it due."""
-        if lanes := self.occupied(lanes):
+        if occupied := self.occupied(lanes):
             first = f"SELECT rowid FROM {_IN_LANES} AND lane = ? ORDER BY offset LIMIT 1"
             update = f"UPDATE aside SET state = {State.WAITING} WHERE rowid = ({first})"
-            self._store.write_each(update, ((self._id, lane) for lane in lanes))
+            self._store.write_each(update, ((self._id, lane) for lane in occupied))
             self.next_due = -math.inf
 
     def unsettled(self, after: int) -> Iterator[Item]:
