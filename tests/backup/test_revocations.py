@@ -50,6 +50,28 @@ def test_what_was_revoked_since_a_backup_stays_revoked_however_often_it_is_resto
     assert members(plant) == {"limited": ["orders"], "pardoned": ["orders", "prices"]}
 
 
+def test_what_was_revoked_and_given_back_since_a_backup_is_not_taken_again(plant, tmp_path):
+    backup, launcher = str(tmp_path / "backup"), plant.run()
+    for name in "moved", "narrowed", "pardoned", "regrouped":
+        admit(plant, name, "--publish", "orders", "--publish", "prices")
+    plant.node("backup", backup)
+    admit(plant, "moved", "--replace")
+    admit(plant, "regrouped", "--replace", "--group", "others")
+    plant.node("members", "revoke", "narrowed")
+    admit(plant, "narrowed", "--publish", "orders", "--publish", "stock")
+    plant.node("members", "revoke", "pardoned", "--publish", "prices")
+    plant.node("members", "grant", "pardoned", "--publish", "prices")
+    launcher.stop()
+
+    for _ in range(2):
+        assert "from narrowed, regrouped since then stays" in plant.node("restore", backup, "--replace").stderr
+        assert members(plant) == {
+            "moved": ["orders", "prices"],
+            "narrowed": ["orders"],
+            "pardoned": ["orders", "prices"],
+        }
+
+
 def test_a_store_that_was_wiped_or_damaged_revokes_nobody(plant, tmp_path):
     backup, launcher = str(tmp_path / "backup"), plant.run()
     admit(plant, "shop", "--publish", "orders")

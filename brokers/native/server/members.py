@@ -38,9 +38,6 @@ class Member(msgspec.Struct):
             return True
         return any(matches(pattern, topic) for pattern in getattr(self.rights, right))
 
-    def rights_without(self, taken: Rights) -> Rights:
-        return Rights(*(tuple(sorted({*getattr(self.rights, right)} - {*getattr(taken, right)})) for right in RIGHTS))
-
     def require(self, right: Right, topic: str) -> None:
         if not self.may(right, topic):
             raise Forbidden(
@@ -140,7 +137,7 @@ class Members:
 
     def restrict(self, name: str, rights: Rights) -> Member:
         member = self._invited(name)
-        restricted = msgspec.structs.replace(member, rights=member.rights_without(rights))
+        restricted = msgspec.structs.replace(member, rights=without(member.rights, rights))
         for right in RIGHTS:
             for pattern in getattr(rights, right):
                 if pattern not in getattr(member.rights, right) or restricted.may(right, pattern):
@@ -169,6 +166,10 @@ class Members:
     def _keep(self, member: Member) -> None:
         self._by_name[member.name] = self._by_key[member.key] = member
         self._store.save("member", member.id, member)
+
+
+def without(rights: Rights, taken: Rights) -> Rights:
+    return Rights(*(tuple(sorted({*getattr(rights, right)} - {*getattr(taken, right)})) for right in RIGHTS))
 
 
 def _joined(first: Rights, second: Rights) -> Rights:
