@@ -55,3 +55,8 @@ def test_sizes_and_ages_get_a_fitting_unit():
 
 def test_a_figure_that_is_no_finite_number_is_shown_as_it_is():
     assert [cell("mean_seconds", float(word)) for word in ("nan", "inf")] == ["nan", "inf"]
+
+
+def test_a_table_has_the_columns_of_all_its_rows(capsys):
+    show_table([{"till": 1}, {"till": 2, "jammed": True}])
+    assert capsys.readouterr().out.splitlines() == ["TILL  JAMMED", "1     -", "2     yes"]

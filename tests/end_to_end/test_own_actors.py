@@ -254,3 +254,14 @@ def test_a_reload_introduces_a_newcomer_to_an_actor_that_runs_on(site):
     launcher.wait_for("old was greeted by new")
     launcher.wait_for("new was greeted by old")
     assert site.pid("old") == process
+
+
+def test_why_an_actor_cannot_start_is_told_though_it_names_a_file_that_is_not_utf8(site):
+    (site.folder / "reader.py").write_text(
+        "import os, zspa\n"
+        "class Reader(zspa.Actor):\n"
+        "    async def on_start(self):\n"
+        "        raise ValueError(os.fsdecode(b'caf\\xe9.csv is empty'))\n"
+    )
+    site.configure("[actor.reader]\nclass = 'reader:Reader'")
+    assert "caf\\udce9.csv is empty" in site.node("run", "--log-records", status=1).stderr

@@ -39,7 +39,7 @@ def show_table(rows: Sequence[Mapping[str, object]], columns: Iterable[str] | No
 def table_lines(rows: Sequence[Mapping[str, object]], columns: Iterable[str] | None = None) -> Iterator[str]:
     from rich.cells import cell_len
 
-    names = list(columns or rows[0])
+    names = list(columns or dict.fromkeys(name for row in rows for name in row))
     lines = [[one_line(heading(name).upper()) for name in names]]
     lines += [[one_line(cell(name, row.get(name))) for name in names] for row in rows]
     # One very long cell pushes along its own row only.

@@ -62,6 +62,8 @@ class Host:
     def tell_of(self, error: Error | OSError) -> None:
         cause = (error.error or error) if isinstance(error, ActorFailed) else error
         text = str(cause) if self._order.log.records else discreet(str(cause), error)
+        # It may quote a file's name that is not UTF-8, which JSON cannot hold.
+        text = text.encode(errors="backslashreplace").decode()
         self._tell(Outcome(cause.code if isinstance(cause, Error) else Error.code, text[:_ERROR_CHARACTERS]))
 
     async def _serve(self) -> None:
