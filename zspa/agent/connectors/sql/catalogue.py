@@ -26,6 +26,8 @@ class SqlTable(msgspec.Struct):
     readers: dict[str, Callable[[Any], Any]]
     indexed: set[str]
     """The columns with which an index starts."""
+    is_pageable: bool
+    """Whether `>` on its key agrees with the key's order."""
 
     def needs_scan(self, by: Sequence[str]) -> bool:
         return self.indexed.isdisjoint(by)
@@ -94,4 +96,5 @@ class Catalogue:
             is_view=name in sa.inspect(connection).get_view_names(schema),
             readers={column["name"]: reader for column in found if (reader := database.reader(column))},
             indexed={*key[:1], *database.indexed(connection, schema, name)},
+            is_pageable=all(database.sorts_as_it_compares(column) for column in found if column["name"] in key),
         )

@@ -29,7 +29,7 @@ class SqlConnector(Connector):
         self._log = change_log(self._session, solution.agent)
         self._tables = Catalogue(self._session)
         self._rows = SqlRows(self._session)
-        self._families = Families(self._tables, self._rows)
+        self._families = Families(self._session, self._tables, self._rows)
         self._listing = SqlListing(self._session, self._tables, self._families)
 
     def close(self) -> None:
@@ -68,8 +68,12 @@ class SqlConnector(Connector):
         return keys
 
     def update_rows(self, selection: Selection, updates: Sequence[tuple[Key, Row]]) -> None:
-        keys, own = [key for key, _ in updates], without_children(selection, [row for _, row in updates])
-        self._rows.update(self._tables[selection.table], selection.key, list(zip(keys, own, strict=True)))
+        if selection.children and any(_key_after(selection, key, row) != key for key, row in updates):
+            # One at a time, since a key that one gives up may be the next one's new key.
+            for key, row in updates:
+                self._update_with_key(selection, key, row)
+            return
+        self._update_parents(selection, updates)
         self._families.write(selection, updates, new=False)
 
     def delete_rows(self, selection: Selection, keys: Sequence[Key]) -> None:
@@ -104,3 +108,21 @@ class SqlConnector(Connector):
 
     def remove_triggers(self) -> list[str]:
         return self._log.remove() if self._log else []
+
+    def _update_parents(self, selection: Selection, updates: Sequence[tuple[Key, Row]]) -> None:
+        keys, own = [key for key, _ in updates], without_children(selection, [row for _, row in updates])
+        self._rows.update(self._tables[selection.table], selection.key, list(zip(keys, own, strict=True)))
+
+    def _update_with_key(self, selection: Selection, key: Key, row: Row) -> None:
+        after = _key_after(selection, key, row)
+        families = self._families.to_move(selection, key) if after != key else []
+        self._update_parents(selection, [(key, row)])
+        # The database may have padded or rounded it.
+        for stored in self._rows.find(self._tables[selection.table], selection.key, selection.key, [after])[:1]:
+            after = selection.key_of(stored)
+        self._families.move(families, after)
+        self._families.write(selection, [(after, row)], new=False)
+
+
+def _key_after(selection: Selection, key: Key, update: Row) -> Key:
+    return tuple(map(update.get, selection.key, key))

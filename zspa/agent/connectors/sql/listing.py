@@ -1,6 +1,6 @@
 """Lists every record of a SQL table, page by page."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 from zspa.agent.connectors.base import PAGE_ROWS
 from zspa.agent.connectors.sql.catalogue import Catalogue, SqlTable
 from zspa.agent.connectors.sql.databases import SQLite
-from zspa.agent.connectors.sql.families import Families, columns_and_order, with_parents
+from zspa.agent.connectors.sql.families import Families, order_of
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.spool import spooled
-from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
+from zspa.agent.connectors.tables import Columns, Key, Row, Selection
 from zspa.errors import Unreachable
 
 
@@ -23,11 +23,9 @@ class SqlListing:
         table = self._tables[selection.table]
         scans = any(self._tables[children.table].needs_scan(children.on) for children in selection.children)
         # A long read would lock the solution's own writers out of SQLite.
-        if scans and not isinstance(self._session.database, SQLite):
-            # Those with an index too. Looked up later, they might be gone with a record that is still listed.
-            return self._in_one_read(table, selection, selection.children)
-        if set(selection.key) != set(table.described.key):
-            return self._in_one_read(table, selection, ())
+        is_long_read_better = scans and not isinstance(self._session.database, SQLite)
+        if is_long_read_better or set(selection.key) != set(table.described.key) or not table.is_pageable:
+            return self._in_one_read(table, selection)
         return self._by_key(table, selection)
 
     def _by_key(self, table: SqlTable, selection: Selection) -> Iterator[list[Row]]:
@@ -48,15 +46,18 @@ class SqlListing:
                 raise Unreachable(text).hiding(repr(after))
             yield page
 
-    def _in_one_read(self, table: SqlTable, selection: Selection, to_spool: Sequence[Children]) -> Iterator[list[Row]]:
-        """For what may have no index. One transaction, on a connection of its own, reads `to_spool` and the table."""
+    def _in_one_read(self, table: SqlTable, selection: Selection) -> Iterator[list[Row]]:
+        """For what may have no index. One transaction, on a connection of its own, reads the children and the table."""
         with self._session.explained(), closing(self._session.connect()) as connection, ExitStack() as stack:
+            for statement in self._session.database.begin_reading:
+                connection.cursor().execute(statement)
             spools = {}
-            for children in to_spool:
-                source = self._tables[children.table]
-                pages = self._streamed(connection, source, *columns_and_order(source, children, children.columns))
-                rows = with_parents(children, children.columns, chain.from_iterable(pages))
-                spools[children.name] = stack.enter_context(spooled(rows))
+            # Those with an index too. Looked up later, they might be gone with a record that is still listed.
+            for children in selection.children:
+                parentage = self._families.parentage(selection, children)
+                read, order = parentage.to_read(children.columns), order_of(parentage.table, children)
+                rows = chain.from_iterable(self._streamed(connection, parentage.source, read, order))
+                spools[children.name] = stack.enter_context(spooled(parentage.with_parents(children.columns, rows)))
             for page in stack.enter_context(closing(self._streamed(connection, table, selection.columns))):
                 yield self._families.attach(selection, page, spools)
 

@@ -7,6 +7,7 @@ from zspa.agent.connectors.sql.among import selects_among
 from zspa.agent.connectors.sql.catalogue import SqlTable
 from zspa.agent.connectors.sql.search_copies import search_copies
 from zspa.agent.connectors.sql.session import Session
+from zspa.agent.connectors.sql.statements import Join
 from zspa.agent.connectors.tables import Columns, Key, Row
 
 
@@ -15,19 +16,25 @@ class SqlRows:
         self._session, self._database = session, session.database
         self._copies = search_copies(session)
 
-    def find(
-        self, table: SqlTable, columns: Columns, by: Columns, wanted: Sequence[Key], order: Columns = ()
-    ) -> list[Row]:
-        """Rows with the same values in `by` come in `order`, which is the table's key if it has one."""
-        key = table.described.key
+    def find(self, table: SqlTable, columns: Columns, by: Columns, wanted: Sequence[Key]) -> list[Row]:
+        return table.named(columns, self.fetch(table, columns, by, wanted, (), None))
+
+    def fetch(
+        self, table: SqlTable, columns: Columns, by: Columns, wanted: Sequence[Key], order: Columns, join: Join | None
+    ) -> list[Key]:
+        """Rows with the same values in `by` come in `order`, which is the table's key if it has one.
+
+        With a `join` on `by`, it is their parents' keys that are `wanted`.
+        """
+        key, asked = table.described.key, join.holders if join else by
         with self._session.transaction():
             if table.needs_scan(by) and (copy := self._copies.copy_for(table, by, len(wanted))):
-                keys = self._fetched(selects_among(copy, key, by, wanted, order))
+                keys = self._fetched(selects_among(copy.joined(join) if join else copy, key, asked, wanted, order))
                 # SQLite lets most primary keys be null.
                 if None not in chain(*keys):
-                    by, wanted = key, keys
-            selects = selects_among(table.statements, columns, by, wanted, order, scanning=table.needs_scan(by))
-            return table.named(columns, self._fetched(selects))
+                    by, asked, wanted = key, key, list(dict.fromkeys(keys))
+            source = table.statements.joined(join) if join else table.statements
+            return self._fetched(selects_among(source, columns, asked, wanted, order, scanning=table.needs_scan(by)))
 
     def insert(self, table: SqlTable, key: Columns, rows: Sequence[Row]) -> list[Key]:
         """Returns what the rows have in `key`, if that names any columns."""

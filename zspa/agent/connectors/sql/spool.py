@@ -5,25 +5,25 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from zspa.agent.connectors.tables import Key, Row
-from zspa.agent.values import loosely, to_json
+from zspa.agent.connectors.tables import Row
+from zspa.agent.values import to_json
 from zspa.errors import Unreachable
 
-Child = tuple[Key, Row]
-"""The key of its parent, as the child spells it, and its columns."""
+Child = tuple[str, Row]
+"""The text of its parent's key, and its columns."""
 
 
 class Spool:
     def __init__(self, file: sqlite3.Connection, children: Iterable[Child]) -> None:
         self._file = file
         file.execute("CREATE TABLE children (parent TEXT, child BLOB)")
-        file.executemany("INSERT INTO children VALUES (?, ?)", ((loosely(c[0]), pickle.dumps(c)) for c in children))
+        file.executemany("INSERT INTO children VALUES (?, ?)", ((key, pickle.dumps(row)) for key, row in children))
         file.execute("CREATE INDEX by_parent ON children (parent)")
 
-    def find(self, parents: Sequence[Key]) -> list[Child]:
-        """All that may be theirs. Those of one parent keep the order in which they came."""
-        sql = "SELECT child FROM children WHERE parent IN (SELECT value FROM json_each(?)) ORDER BY parent, rowid"
-        return [pickle.loads(child) for (child,) in self._file.execute(sql, [to_json([*map(loosely, parents)])])]
+    def find(self, parents: Sequence[str]) -> list[Child]:
+        """Those of one parent keep the order in which they came."""
+        sql = "SELECT * FROM children WHERE parent IN (SELECT value FROM json_each(?)) ORDER BY parent, rowid"
+        return [(parent, pickle.loads(child)) for parent, child in self._file.execute(sql, [to_json(parents)])]
 
 
 @contextmanager

@@ -4,8 +4,8 @@ The connector runs the text on the driver's own cursor. Going through Core for e
 Parameters are positional, in the order in which each method names their columns.
 """
 
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,12 +13,29 @@ from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.tables import Columns
 
 
+class Join(NamedTuple):
+    """Gives each row, in the further columns `holders`, the key of a parent that the database holds equal to `on`."""
+
+    parent: "Statements"
+    key: Columns
+    on: Columns
+    lacks_index: bool
+    """On both sides."""
+
+    @property
+    def holders(self) -> Columns:
+        return tuple(f"zspa_parent_{position}" for position in range(len(self.key)))
+
+
 class Statements:
-    def __init__(self, session: Session, schema: str | None, name: str) -> None:
+    def __init__(self, session: Session, schema: str | None, name: str, join: Join | None = None) -> None:
         self._dialect, self._database = session.engine.dialect, session.database
+        self._join = join
         self._schema = schema
         self._name = name
         self._remembered = lru_cache(maxsize=256)(lambda build, *arguments: self._text(build(*arguments)))
+        self.joined = lru_cache(maxsize=16)(partial(Statements, session, schema, name))
+        """Takes a `Join`, and gives statements that only select."""
 
     def select(self, columns: Columns, order: Columns = (), after: bool = False, limit: int | None = None) -> str:
         """With `after`, it takes the values of `order` beyond which to start."""
@@ -38,14 +55,14 @@ class Statements:
         return self._remembered(self._delete, by)
 
     def _select(self, columns: Columns, order: Columns, after: bool, limit: int | None) -> Any:
-        table = self._table(*columns, *order)
+        table = self._source(*columns, *order)
         query = sa.select(*table.c[columns]).order_by(*[table.c[name] for name in order])
         if after:
             query = query.where(sa.tuple_(*table.c[order]) > sa.tuple_(*[self._blank() for _ in order]))
         return query if limit is None else query.suffix_with(f"LIMIT {limit}")
 
     def _select_among(self, columns: Columns, by: Columns, count: int, order: Columns, scanning: bool) -> Any:
-        table = self._table(*columns, *by, *order)
+        table = self._source(*columns, *by, *order)
         wanted: sa.ColumnElement[Any]
         if len(by) == 1:
             wanted = table.c[by[0]].in_([self._blank() for _ in range(count)])
@@ -71,8 +88,20 @@ class Statements:
         table = self._table(*by)
         return sa.delete(table).where(self._equal(table, by))
 
-    def _equal(self, table: sa.TableClause, columns: Columns) -> sa.ColumnElement[bool]:
+    def _equal(self, table: sa.FromClause, columns: Columns) -> sa.ColumnElement[bool]:
         return sa.and_(*[table.c[name] == self._blank() for name in columns])
+
+    def _source(self, *columns: str) -> sa.FromClause:
+        if not (join := self._join):
+            return self._table(*columns)
+        own = [name for name in dict.fromkeys(columns) if name not in join.holders]
+        parents = join.parent._table(*join.key)
+        parent = (self._database.for_join(parents) if join.lacks_index else parents).alias("parent")
+        child = self._table(*own, *join.on).alias("child")
+        # SQLite takes the collation of the left side, and for a foreign key that of the parent.
+        is_theirs = sa.and_(*[parent.c[key] == child.c[on] for key, on in zip(join.key, join.on, strict=True)])
+        keys = [parent.c[key].label(holder) for key, holder in zip(join.key, join.holders, strict=True)]
+        return sa.select(*keys, *[child.c[name] for name in own]).join_from(parent, child, is_theirs).subquery("family")
 
     def _table(self, *columns: str) -> sa.TableClause:
         # Always quoted: no dialect's list of reserved words is whole.

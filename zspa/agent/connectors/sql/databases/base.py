@@ -93,6 +93,17 @@ class Database:
         """Whether a deleted row's serial number may be given to a new one."""
         return False
 
+    def sorts_as_it_compares(self, reflected: Any) -> bool:
+        return True
+
+    def can_compare(self, cursor: Any, union: str) -> bool:
+        """Whether the types and collations on the two sides of this query go together. It finds no rows."""
+        return True
+
+    def for_join(self, table: sa.TableClause) -> sa.FromClause:
+        """What to join in its place where no index serves, lest each row be compared with each."""
+        return table
+
     def bound(self, rows: list[Key]) -> list[Key]:
         """Rows of parameters, as the driver takes them."""
         if _BOUND_AS_THEY_ARE.issuperset(map(type, chain.from_iterable(rows))):
@@ -102,7 +113,7 @@ class Database:
     def bound_value(self, value: Any) -> Any:
         return to_json(value) if isinstance(value, dict | list) else value
 
-    def row_list(self, columns: Sequence[sa.ColumnClause[Any]], rows: sa.ColumnClause[Any]) -> sa.Tuple:
+    def row_list(self, columns: Sequence[sa.ColumnElement[Any]], rows: sa.ColumnClause[Any]) -> sa.Tuple:
         """What follows `(columns) IN`, so that one scan finds all of `rows`."""
         return sa.tuple_(rows)
 

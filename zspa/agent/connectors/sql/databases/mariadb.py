@@ -65,6 +65,24 @@ class MariaDB(Database):
         )
         return dict(connection.exec_driver_sql(sql, (schema, table)).all())
 
+    def sorts_as_it_compares(self, reflected: Any) -> bool:
+        # These sort by their members' positions, and compare as text.
+        return type(reflected["type"]).__name__ not in ("ENUM", "SET")
+
+    def can_compare(self, cursor: Any, union: str) -> bool:
+        try:
+            self.fetch(cursor, union, ())
+        except Exception as error:
+            # A mix of collations, or of types.
+            if error.args[:1] in ((1267,), (1271,), (4078,)):
+                return False
+            raise
+        return True
+
+    def for_join(self, table: sa.TableClause) -> sa.FromClause:
+        # A subquery with a limit gets a temporary index. MariaDB's hash join loses rows where collations differ.
+        return sa.select(table).suffix_with(f"LIMIT {2**62}").subquery()
+
     def reader(self, reflected: Any) -> Callable[[Any], Any] | None:
         if isinstance(reflected["type"], sa.Time):
             return _time_of_day

@@ -36,7 +36,22 @@ class PostgreSQL(Database):
     def bound_value(self, value: Any) -> Any:
         return value if isinstance(value, list) else super().bound_value(value)
 
-    def row_list(self, columns: Sequence[sa.ColumnClause[Any]], rows: sa.ColumnClause[Any]) -> sa.Tuple:
+    def can_compare(self, cursor: Any, union: str) -> bool:
+        cursor.execute("SAVEPOINT zspa_trial")
+        try:
+            self.fetch(cursor, union, ())
+        except Exception as error:
+            # A mix of types, or of collations.
+            if getattr(error, "sqlstate", None) not in ("42804", "42846", "42P21"):
+                raise
+            cursor.execute("ROLLBACK TO zspa_trial")
+            is_comparable = False
+        else:
+            is_comparable = True
+        cursor.execute("RELEASE zspa_trial")
+        return is_comparable
+
+    def row_list(self, columns: Sequence[sa.ColumnElement[Any]], rows: sa.ColumnClause[Any]) -> sa.Tuple:
         # A plain list is tried row by row. The first row, all null, gives the others the columns' types.
         typed = [sa.select(column).where(sa.false()).correlate(None).scalar_subquery() for column in columns]
         return sa.tuple_(sa.func.VALUES(*typed), rows)

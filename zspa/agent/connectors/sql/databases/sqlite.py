@@ -72,7 +72,7 @@ class SQLite(Database):
             return float(value) if Decimal(repr(float(value))) == value else str(value)
         return str(value) if isinstance(value, date | time) else super().bound_value(value)
 
-    def row_list(self, columns: Sequence[sa.ColumnClause[Any]], rows: sa.ColumnClause[Any]) -> sa.Tuple:
+    def row_list(self, columns: Sequence[sa.ColumnElement[Any]], rows: sa.ColumnClause[Any]) -> sa.Tuple:
         return sa.tuple_(sa.func.VALUES(*[sa.null() for _ in columns]), rows)
 
     def fetch(self, cursor: Any, sql: str, parameters: Key) -> list[Any]:
