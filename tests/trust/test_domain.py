@@ -180,6 +180,7 @@ async def test_a_replacement_does_not_wait_for_its_predecessors_messages(zspa_br
         (Message(b"", key=42), zspa.Invalid),
         (Message(b"", properties={"signature": "mine"}), zspa.Invalid),
         (Message(b"", properties={"n": [1]}), zspa.Invalid),
+        (Message(b"", properties={f"p{n}": n for n in range(63)}), zspa.TooLarge),
         (Message(b"", subject="Order.billing"), zspa.Forbidden),
     ],
 )

@@ -14,7 +14,8 @@ from zspa.errors import Error, Invalid, TooLarge
 
 Header = Annotated[str, Meta(max_length=256)]
 PropertyValue = Annotated[str, Meta(max_length=4096)] | int | float | bool
-Properties = Annotated[dict[Annotated[str, Meta(max_length=128)], PropertyValue], Meta(max_length=64)]
+MAX_PROPERTIES = 64
+Properties = Annotated[dict[Annotated[str, Meta(max_length=128)], PropertyValue], Meta(max_length=MAX_PROPERTIES)]
 MAX_HEADER_BYTES = 1200 * 1024
 """More than everything but the body can take within those limits."""
 

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from zspa.bus.domain import Publisher
-from zspa.bus.message import Message, pack
-from zspa.errors import Error, Forbidden, Invalid
+from zspa.bus.message import MAX_PROPERTIES, Message, pack
+from zspa.errors import Error, Forbidden, Invalid, TooLarge
 from zspa.trust.origins import Claims
 from zspa.trust.sealing import SIGNATURE, VIA, Sealer
 
 _MAX_BATCH_BYTES = 1024 * 1024
+_MOST_PROPERTIES = MAX_PROPERTIES - len([SIGNATURE, VIA])
 
 
 def check_sealable(message: Message, claims: Claims) -> None:
@@ -19,6 +20,8 @@ def check_sealable(message: Message, claims: Claims) -> None:
     pack(message)
     if SIGNATURE in message.properties or VIA in message.properties:
         raise Invalid(f"a sealed message cannot have a property {SIGNATURE!r} or {VIA!r}; rename it")
+    if len(message.properties) > _MOST_PROPERTIES:
+        raise TooLarge(f"a sealed message has at most {_MOST_PROPERTIES} properties; put the others in the body")
     if objection := claims.objection(message):
         raise Forbidden(f"the message cannot be sent: {objection}")
 
