@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, ByteSize, Field
 
 from brokers.native.server.policy import Policy, TopicPolicy
-from zspa.actors.transport.address import Endpoint
 from zspa.bus.names import check_name
-from zspa.kinds.settings import Duration, KindSettings, Settings, Size
+from zspa.kinds.settings import Duration, EndpointText, KindSettings, Settings, Size
 from zspa.kinds.site import Place
 
 if TYPE_CHECKING:
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 
 _DEFAULT, _DEFAULT_TOPIC = Policy(), TopicPolicy()
 
-EndpointText = Annotated[str, AfterValidator(lambda text: f"tcp://{Endpoint.parse(text)}")]
 TopicPattern = Annotated[str, AfterValidator(lambda text: check_name("topic", text, pattern=True))]
 
 

@@ -10,7 +10,6 @@ from zspa.actors.handlers import handler
 from zspa.agent import conflicts, drift, held, plan, status, trace
 from zspa.agent.connectors.base import open_connector
 from zspa.agent.correspondence import Memo
-from zspa.agent.duty import Duty
 from zspa.agent.engine import Engine
 from zspa.agent.hints import Offer, offers
 from zspa.agent.housekeeping import Housekeeping
@@ -23,6 +22,7 @@ from zspa.agent.watching import TRIGGER_POLL_SECONDS, Watching
 from zspa.agent.worker import Worker
 from zspa.errors import ConfigError, Error
 from zspa.kinds.actor import Status
+from zspa.kinds.duty import Duty
 from zspa.kinds.site import Place
 from zspa.trust.actor import TrustingActor
 from zspa.trust.domain import SealedDomain

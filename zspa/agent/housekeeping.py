@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from zspa.agent.duty import Duty, pause
 from zspa.agent.worker import Worker
 from zspa.errors import Forbidden, Full, TooLarge
+from zspa.kinds.duty import Duty, pause
 from zspa.trust.domain import SealedDomain
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from zspa.agent.connectors.base import Faulted
-from zspa.agent.duty import Duty
 from zspa.agent.intake import PATIENCE_SECONDS
 from zspa.agent.select import APPLIED, PARTLY_APPLIED, Letter, Outcome
 from zspa.agent.sending import Sending
@@ -14,6 +13,7 @@ from zspa.agent.settings import Receive
 from zspa.agent.worker import Progress, Worker
 from zspa.bus.options import MAX_PREFETCH
 from zspa.errors import Error, LockLost
+from zspa.kinds.duty import Duty
 from zspa.trust.subscription import SealedDelivery, SealedSubscription
 
 log = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable
 
 from zspa.agent import losses
-from zspa.agent.duty import Duty, pause
 from zspa.agent.outbox import Shipment
 from zspa.agent.worker import Worker
 from zspa.bus.message import ORIGIN
 from zspa.bus.names import BACKPLANE
 from zspa.bus.reports import SubscriptionReport
 from zspa.errors import Error, Forbidden, Full, NotAdmitted, TooLarge
+from zspa.kinds.duty import Duty, pause
 from zspa.trust.domain import SealedDomain
 
 log = logging.getLogger(__name__)

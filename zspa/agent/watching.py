@@ -2,8 +2,8 @@
 
 import time
 
-from zspa.agent.duty import Duty, pause
 from zspa.agent.worker import Worker
+from zspa.kinds.duty import Duty, pause
 
 TRIGGER_POLL_SECONDS = 0.03
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import msgspec
 
-from zspa.agent.duty import Duty
 from zspa.bridge.carrier import BATCH, Carrier
 from zspa.bridge.settings import Way
 from zspa.bus.domain import Domain, Subscription
@@ -15,6 +14,7 @@ from zspa.bus.names import BACKPLANE
 from zspa.errors import Error, NotFound
 from zspa.formats import Format
 from zspa.identity.files import write_private
+from zspa.kinds.duty import Duty
 from zspa.kinds.site import Place
 
 log = logging.getLogger(__name__)

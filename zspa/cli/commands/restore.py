@@ -12,10 +12,10 @@ from zspa.backup.restoring import drafted, move_in
 from zspa.cli.commands.backup import folder_argument, report_folders, tidy_up_when_terminated
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.output import json_option
-from zspa.cli.reaching.presence import LockFile, Presence, refuse_root
+from zspa.cli.reaching.presence import LockFile, Presence
 from zspa.cli.terminal import say
 from zspa.errors import InUse, Invalid
-from zspa.identity.files import write_private
+from zspa.identity.files import refuse_root, write_private
 from zspa.identity.folder import FolderLock
 from zspa.kinds.mistakes import suggest
 from zspa.kinds.registry import settings_class

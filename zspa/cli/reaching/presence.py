@@ -11,7 +11,6 @@ from typing import Self
 import msgspec
 
 from zspa.errors import Error, InUse
-from zspa.identity.files import refuse_root as refuse_root
 from zspa.identity.folder import FolderLock
 
 POLL_SECONDS = 0.02

@@ -1,4 +1,4 @@
-"""Work that goes on for as long as an agent runs, whatever is down in the meantime."""
+"""Work that goes on for as long as an actor runs, whatever is down in the meantime."""
 
 import asyncio
 import logging
