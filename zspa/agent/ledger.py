@@ -22,10 +22,11 @@ Default = TypeVar("Default")
 JOURNAL_BYTES = 200_000_000
 JOURNAL_ROWS = 200_000
 _PAGE = 1000
+# Pages keep their default size, since keys that come in no order have a page of each index written for each record.
 _SETUP = """
-PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
+PRAGMA wal_autocheckpoint = 4000;
 PRAGMA cache_size = -16000;
 PRAGMA journal_size_limit = 20000000;
 """
