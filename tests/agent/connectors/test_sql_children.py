@@ -183,3 +183,12 @@ def test_children_follow_a_parent_whose_key_changes(world, place, kind, own_key,
     )
     world.settle()
     assert erp.run("SELECT trim(person), words FROM notes ORDER BY 2") == [("c", "x"), ("a", "y"), ("c", "z")]
+
+
+@pytest.mark.parametrize(("key", "on"), [("INT", "TEXT"), ("INT", "BIGINT"), ("VARCHAR(3)", "TEXT")])
+def test_triggers_never_fail_the_write_of_a_child_whose_column_is_wider_than_the_key(place, connected, key, on):
+    erp = place("postgresql", "erp", tables(key, on), "")
+    connector = connected(erp)
+    mark = connector.changes(FAMILIES, None).mark
+    erp.run("INSERT INTO notes (person) VALUES ('1'), ('99999999999'), (NULL)", "UPDATE notes SET person = '2'")
+    assert [str(parent) for (parent,) in connector.changes(FAMILIES, mark).keys] == ["1", "2"]

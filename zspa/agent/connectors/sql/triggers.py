@@ -161,13 +161,14 @@ class PostgreSQLLog(ChangeLog):
         triggers = {}
         for position, source in enumerate(sources):
             name, table = f"{log}_{position}", self._table(source)
+            note = self._note_fitted if position else self._note
             # It runs with our rights, so that the solution's own users need none on the log.
             triggers[name] = (
                 f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
-                f"SET search_path FROM CURRENT AS $zspa$ BEGIN "
+                f"SET search_path FROM CURRENT AS $zspa$ DECLARE fitted {log}; BEGIN "
                 f"IF TG_OP = 'TRUNCATE' THEN INSERT INTO {log} DEFAULT VALUES; RETURN NULL; END IF; "
-                f"IF TG_OP <> 'INSERT' THEN {self._note(log, 'OLD', source[2])} END IF; "
-                f"IF TG_OP <> 'DELETE' THEN {self._note(log, 'NEW', source[2])} END IF; RETURN NULL; END $zspa$"
+                f"IF TG_OP <> 'INSERT' THEN {note(log, 'OLD', source[2])} END IF; "
+                f"IF TG_OP <> 'DELETE' THEN {note(log, 'NEW', source[2])} END IF; RETURN NULL; END $zspa$"
             )
             for suffix, events, each in ("row", "INSERT OR UPDATE OR DELETE", "ROW"), ("all", "TRUNCATE", "STATEMENT"):
                 triggers[f"{name}_{suffix}"] = (
@@ -175,6 +176,14 @@ class PostgreSQLLog(ChangeLog):
                     f"FOR EACH {each} EXECUTE FUNCTION {name}()"
                 )
         return triggers
+
+    def _note_fitted(self, log: str, row: str, on: Sequence[str]) -> str:
+        """A value that does not fit the parent's key names no parent, and must not fail the solution's own write."""
+        slots = [f"key{position}" for position in range(len(on))]
+        fit = "".join(f"fitted.{slot} := {row}.{self._quote(name)}; " for slot, name in zip(slots, on, strict=True))
+        # The insert stays outside the block, where it would use up a transaction id for each row.
+        misfit = "EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN fitted.key0 := NULL;"
+        return f"BEGIN {fit}{misfit} END; {self._note(log, 'fitted', slots)}"
 
     def _start(self, table: str, log: str, sources: Sequence[Source], installed: bool) -> str:
         with self._session.transaction(writing=True):
