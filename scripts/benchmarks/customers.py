@@ -1,7 +1,10 @@
 """The job of the agents' rows: a table of customers, from one SQLite file to another."""
 
+import csv
+import os
 import random
 import sqlite3
+import uuid
 from contextlib import closing
 
 _FIELDS = {
@@ -31,6 +34,17 @@ class Customers:
 
     def make_target(self):
         _run(self.target, f"PRAGMA journal_mode = WAL; {self.create_table}")
+
+    def export_with_guids(self, path):
+        """Write a CSV file whose ids are in no order, and have the target take such ids."""
+        _run(self.target, f"DROP TABLE customers; {self.create_table.replace('INTEGER', 'TEXT')}")
+        with closing(sqlite3.connect(self.source)) as source, path.open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["id", *self.fields])
+            for _, *values in source.execute("SELECT * FROM customers"):
+                writer.writerow([uuid.UUID(bytes=self._random.randbytes(16), version=4), *values])
+        # Or the agent would wait for it to settle.
+        os.utime(path, (0, 0))
 
     def alter(self, script):
         """Run statements on `source.customers` and `target.customers`."""

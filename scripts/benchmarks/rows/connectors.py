@@ -42,6 +42,15 @@ def csv(trial):
     return lambda folder, rows: there_and_back(folder, new_customers(folder, rows), f"csv:{folder}/customers.csv")
 
 
+def guids(trial):
+    def job(folder, rows):
+        customers, file = new_customers(folder, rows), folder / "customers.csv"
+        customers.export_with_guids(file)
+        return [Run(copy(folder, customers, f"csv:{file}").verified())]
+
+    return job
+
+
 def postgresql(trial):
     server = solutions.postgresql(trial, free_port())
 
@@ -160,6 +169,7 @@ _BOTH_WAYS = "writing: ", "reading: "
 
 ROWS = [
     _row("csv", "from SQLite into a CSV file, and back", csv, 150_000, _BOTH_WAYS),
+    _row("guids", "from a CSV file whose keys are in no order, into SQLite", guids, 500_000),
     _row("postgresql", "from SQLite into PostgreSQL, and back", postgresql, 50_000, _BOTH_WAYS),
     _row("rest-read", "from a REST API, 500 to a page, into SQLite", partial(rest, side="source"), 50_000),
     _row("rest-write", "from SQLite into a REST API", partial(rest, side="target"), 2000),
