@@ -154,6 +154,18 @@ async def test_b4_a_disk_filled_by_others_loses_nothing_and_recovers(small_disk,
         assert (await report(shop)).dead == 1
 
 
+async def test_b4_expired_messages_free_a_full_disk_also_from_behind_those_that_never_expire(small_disk):
+    async with running_broker(small_disk) as broker:
+        shop = await broker.member("shop")
+        for number in range(10):
+            await publish(shop, str(number), *(Message(bytes(100_000), ttl=1e-6) for _ in range(10)))
+        (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - 4 * 2**20))
+        assert not await has_room(shop)
+        await eventually(lambda: has_room(shop))
+        async with shop.subscribe(TOPIC, NAME, expired="discard") as subscription:
+            assert await drain(subscription) == [*"0123456789", "again"]
+
+
 async def test_b5_steady_traffic_leaves_store_and_memory_flat(tmp_path, monkeypatch):
     monkeypatch.setattr("brokers.native.server.duplicates.MAX_IDS", 1000)
     monkeypatch.setattr("brokers.native.server.log._CACHE_BYTES", 2**20)

@@ -17,6 +17,7 @@ _OPEN_SHARE = 0.9
 _RATION_SHARE = 0.01
 _ASIDE_SHARE = 0.5
 _SHORTEST_STEP_BYTES, _LONGEST_STEP_BYTES = 2**20, 8 * 2**20
+_MOVED_ON_A_FULL_DISK_BYTES = 2**20
 
 
 class Topic:
@@ -82,7 +83,7 @@ class Topic:
         """Passes messages that never expire. It stops at one that has yet to, since it never looks back."""
         log, clock, keep_from = self.log, self._clock, self._keep_from()
         kept: dict[Batch, list[int]] = {}
-        size_before, read_bytes = log.size, 0
+        size_before, read_bytes, moved_bytes = log.size, 0, 0
         for batch in log.unsifted():
             if batch.damaged or batch.end > keep_from or read_bytes > step_bytes:
                 break
@@ -91,13 +92,16 @@ class Topic:
             lasting = [offset for offset, moment in expiry.items() if moment > clock.now]
             if any(expiry[offset] < math.inf for offset in lasting):
                 break
-            # What is kept gets written again.
-            if lasting and not self._store.has_room(read_bytes):
+            if lasting and not self._may_move(moved_bytes := moved_bytes + len(batch.pack(lasting))):
                 break
             kept[batch] = lasting
         if kept:
             log.sift(kept)
         return log.size < size_before
+
+    def _may_move(self, size: int) -> bool:
+        """What is kept gets written again. A full disk spends some of its reserve on that, or it would stay full."""
+        return self._store.uncommitted_bytes + size <= _MOVED_ON_A_FULL_DISK_BYTES or self._store.has_room(size)
 
     def _has_durable_subscription(self) -> bool:
         return not all(subscription.record.temporary for subscription in self.subscriptions.values())
