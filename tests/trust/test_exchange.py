@@ -351,6 +351,20 @@ def test_t5_a_replacement_inherits_name_and_topics_and_the_old_box_needs_vouchin
         crm.open(last_words)
 
 
+def test_a_replacement_whose_code_was_refused_can_be_tried_again_with_another(world, crm, erp):
+    world.pair(crm, erp)
+    new = Box(world, "erp")
+    crm.accept(new.issue(), [], replaces="erp")
+    pairing.cancel(new.keyring)
+    world.talk(crm, new)
+    refused = crm.seal()
+    world.talk(crm, new)
+    assert not new.has_key_of(refused)
+    crm.accept(new.issue(), [], replaces="erp")
+    world.talk(crm, new)
+    assert new.open(refused) == "crm"
+
+
 def test_a_revocation_rotates_and_no_replayed_letter_undoes_it(world, crm, erp, shop):
     before, from_erp = crm.seal(), erp.seal()
     world.pair(crm, erp)
@@ -507,6 +521,26 @@ def test_the_file_decides_whom_it_pairs_but_a_revocation_stands(world, crm, erp)
     assert [configure("orders"), configure(), configure("orders")] == [True, False, True]
     crm.revoke("erp")
     assert not configure("orders")
+
+
+def test_a_dismissal_ends_when_the_file_pairs_the_sender_and_not_at_every_start(world, crm, erp):
+    def start():
+        erp.keyring.configure([Partner(crm.keyring.identity.public, "crm", ["orders"])], b"file plant", world.now)
+        return erp.keyring.own.dismissed
+
+    erp.keyring.dismiss("crm")
+    assert start() == []
+    erp.keyring.dismiss("crm")
+    assert start() == ["crm"]
+
+
+def test_the_dismissal_of_a_bridge_ends_with_a_pairing_across_it(world, crm, erp):
+    # The domain names the bridge as the sender of all that it carries.
+    erp.name = "uplink"
+    crm.keyring.dismiss("uplink")
+    crm.keyring.dismiss("other")
+    world.pair(crm, erp)
+    assert crm.keyring.own.dismissed == ["other"]
 
 
 def test_a_note_arrives_once_however_often_its_letter_does(world, crm, erp):

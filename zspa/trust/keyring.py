@@ -108,7 +108,7 @@ class Keyring:
             raise TooLarge(f"a peer can be trusted on {MAX_TOPICS} topics at most; use patterns with '*'")
         peer.granted = sorted({*peer.granted, *topics})
         peer.unconfirmed = False
-        self.own.dismissed = [sender for sender in self.own.dismissed if sender != peer.name]
+        self._end_dismissal(peer)
         self.version += 1
         self.revise(peer, now)
 
@@ -128,7 +128,7 @@ class Keyring:
                 self.changed(peer)
 
     def dismiss(self, sender: str) -> None:
-        """Wait no longer for the keys of a member's messages, until a peer of that name is paired or granted."""
+        """Wait no longer for the keys of a member's messages, until a peer that it sends for is paired or granted."""
         self.own.dismissed = sorted({*self.own.dismissed, sender})
         self.version += 1
         self.changed()
@@ -148,6 +148,8 @@ class Keyring:
             topics = wanted.get(fingerprint, [])
             if peer.is_current and peer.configured != topics:
                 narrowed = not set(peer.configured) <= set(topics)
+                if not set(topics) <= set(peer.configured):
+                    self._end_dismissal(peer)
                 peer.configured = topics
                 self.version += 1
                 self.revise(peer, now)
@@ -166,11 +168,12 @@ class Keyring:
         self._withdraw_from(peer, now)
 
     def forget(self, peer: Peer, now: float) -> None:
-        """Undo a pairing that the other side refused."""
+        """Undo a pairing that the other side refused. A replacement stays as revoked, or nobody would hold the name."""
         peer.revoked = True
         self._withdraw_from(peer, now)
-        del self.peers[peer.identity.fingerprint]
-        self.unsaved[b"peer" + peer.identity.fingerprint] = None
+        if not any(box.name == peer.name and box.replaced for box in self.peers.values()):
+            del self.peers[peer.identity.fingerprint]
+            self.unsaved[b"peer" + peer.identity.fingerprint] = None
 
     def witness(self, revocation: int, now: float) -> None:
         """Take proof that we once revoked somebody, and notice if we have forgotten it."""
@@ -209,6 +212,12 @@ class Keyring:
             raise Full(f"too many notes are waiting for {peer.name}; there will be room when it has been online")
         self.revise(peer, now)
         peer.outbox = [*others, Note(self.name, topic, kind, body, peer.serial)]
+
+    def _end_dismissal(self, peer: Peer) -> None:
+        """Behind a bridge, a peer's messages come from the member that brought its announcement."""
+        heard = self.heard.get(peer.identity.fingerprint)
+        senders = (peer.name, heard.sender) if heard else (peer.name,)
+        self.own.dismissed = [sender for sender in self.own.dismissed if sender not in senders]
 
     def _withdraw_from(self, peer: Peer, now: float) -> None:
         """Every loss of trust comes through here, so that nothing further is sealed under a key that `peer` has."""
