@@ -7,6 +7,7 @@ import pytest
 
 from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
 from zspa.agent import intent, trace
+from zspa.agent.apply import Batch
 from zspa.agent.connectors.base import Uncertain
 from zspa.agent.connectors.sql.connector import SqlConnector
 from zspa.agent.hints import hints
@@ -18,6 +19,20 @@ BILLS = "CREATE TABLE bills (id INTEGER PRIMARY KEY, person INTEGER REFERENCES p
 PUBLISH_BILLS = '[[publish]]\nobject = "Bill"\ntable = "bills"\ntopic = "bills"\nfields = ["person", "amount"]\n'
 RECEIVE_BILLS = """[[receive]]\ntopic = "bills"\ntable = "bills"\nallow = ["add", "update", "delete"]
 map = { person = "link('Person', person)", amount = "amount" }\n"""
+HUNDRED = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100)"
+
+
+@pytest.fixture
+def tries(monkeypatch):
+    """Fails a test in which messages are tried more than 1,500 times in all."""
+    decide, tried = Batch.decide, []
+
+    def counting(batch, arrivals, ruling):
+        tried.extend(arrivals)
+        assert len(tried) <= 1500
+        return decide(batch, arrivals, ruling)
+
+    monkeypatch.setattr(Batch, "decide", counting)
 
 
 def pair(world, source="", target=PEOPLE, receive="", **connector):
@@ -466,3 +481,45 @@ def test_batches_of_every_size_share_a_few_prepared_statements(world):
         world.settle()
     assert people(erp) == people(crm)
     assert {sql.count("),(") + 1 for sql in inserts} == {1, 2, 4, 8, 16}
+
+
+@pytest.mark.parametrize("key", ["id INTEGER PRIMARY KEY", "id INT PRIMARY KEY DEFAULT 1"])
+@pytest.mark.parametrize("back", ["", publishes("back")], ids=["one-way", "published"])
+def test_a_record_that_comes_back_finds_the_row_that_was_entered_anew_under_its_old_key(world, tries, key, back):
+    crm = world.add("crm", PEOPLE + insert("a"), publishes("people", "where = \"city != 'Gone'\""))
+    erp = world.add("erp", PEOPLE.replace("id INTEGER PRIMARY KEY", key), receives("people", MATCH) + back)
+    world.settle()
+    crm.edit("UPDATE people SET city = 'Gone'")
+    world.settle()
+    erp.edit(insert("a"))
+    crm.edit("UPDATE people SET city = 'C'")
+    crm.look(), crm.send(), erp.receive()
+    world.settle()
+    crm.edit("UPDATE people SET name = 'New'")
+    world.settle()
+    assert (people(erp), erp.dead, erp.deferred) == ([("a", "New", "C")], [], [])
+
+
+@pytest.mark.parametrize("step", [-1, 1])
+def test_a_chain_of_links_costs_a_few_tries_for_each_record(world, tries, step):
+    bills = BILLS.replace("people (id)", "bills (id)")
+    rows = f"INSERT INTO bills {HUNDRED} SELECT i, nullif((i + {step}) % 101, 0), i FROM n;"
+    crm = world.add("crm", bills + rows, PUBLISH_BILLS)
+    erp = world.add("erp", bills, RECEIVE_BILLS.replace("'Person'", "'Bill'"))
+    world.settle()
+    chain = "SELECT one.amount, other.amount FROM bills one LEFT JOIN bills other ON other.id = one.person ORDER BY 1"
+    assert erp.query(chain) == crm.query(chain)
+
+
+def test_records_that_all_match_one_row_cost_a_few_tries_each(world, tries):
+    crm, erp = pair(world, insert(*["n/a"] * 100), receive=MATCH)
+    crm.look(), crm.send(), erp.receive()
+    assert (len(people(erp)), len(erp.deferred)) == (1, 99)
+
+
+def test_unique_values_that_all_move_up_by_one_cost_a_few_tries_each(world, tries):
+    crm, erp = pair(world, insert(*range(100)), UNIQUE)
+    world.settle()
+    crm.edit("UPDATE people SET email = email + 1")
+    world.settle()
+    assert (people(erp), erp.dead) == (people(crm), [])

@@ -1,6 +1,5 @@
 """Writes a batch of messages to the solution in one transaction, and notes the result in the ledger."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from zspa.agent import intent
@@ -9,7 +8,7 @@ from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.edits import Edits
 from zspa.agent.flows import Inflow
-from zspa.agent.identify import LATER, Identifier, Ruling, attempt
+from zspa.agent.identify import Identifier, Ruling, attempt
 from zspa.agent.links import Linker, Links
 from zspa.agent.merge import Self
 from zspa.agent.note import Noter
@@ -17,6 +16,7 @@ from zspa.agent.record import Entry
 from zspa.agent.select import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Outcome, outcome_of
 from zspa.agent.step import Decider, Step
 from zspa.agent.suspects import one_by_one
+from zspa.agent.turns import Retries, by_record
 from zspa.agent.values import encode, key_texts, spelled
 from zspa.errors import ConfigError, Unreachable
 
@@ -27,33 +27,18 @@ def apply(
     """The outcome of each message, by position. One that is refused does not stop the others."""
     outcomes: dict[int, Outcome] = {}
     begun: set[int] = set()
+    retries = Retries()
     while arrivals:
         if context.connector.transactional:
-            for batch in _turns(arrivals):
+            for batch in by_record(arrivals):
                 outcomes |= _sift(context, inflow, batch, scope, ruling)
         else:
             outcomes |= one_by_one(
                 context, inflow.table, arrivals, lambda one: _sift(context, inflow, [one], scope, ruling)
             )
-        # What landed may be what the others were waiting for.
-        landed = any(outcomes[arrival.position] in (APPLIED, PARTLY_APPLIED) for arrival in arrivals)
-        arrivals = [arrival for arrival in arrivals if outcomes[arrival.position] is not APPLIED]
-        begun.update(arrival.position for arrival in arrivals if outcomes[arrival.position] is PARTLY_APPLIED)
-        again = ("waiting", "early") if landed else ()
-        arrivals = [one for one in arrivals if (outcome := outcomes[one.position]) is LATER or outcome.fate in again]
+        begun.update([arrival.position for arrival in arrivals if outcomes[arrival.position] is PARTLY_APPLIED])
+        arrivals = retries.after(arrivals, outcomes)
     return outcomes | {position: PARTLY_APPLIED for position in begun if outcomes[position].fate == "waiting"}
-
-
-def _turns(arrivals: list[Arrival]) -> list[list[Arrival]]:
-    """Each record's first message, then each one's second, and so on."""
-    if len({arrival.change.id for arrival in arrivals}) == len(arrivals):
-        return [arrivals]
-    turns: dict[int, list[Arrival]] = defaultdict(list)
-    counts: dict[str, int] = {}
-    for arrival in arrivals:
-        turn = counts[arrival.change.id] = counts.get(arrival.change.id, 0) + 1
-        turns[turn].append(arrival)
-    return list(turns.values())
 
 
 def _sift(

@@ -21,8 +21,8 @@ from zspa.agent.versions import counter_of, covers
 from zspa.errors import Invalid
 
 UNCERTAIN_ADD = "uncertain add"
-LATER = Outcome("waiting", "later")
-"""Another message of the batch is about the same record, so this one has its turn after that."""
+LATER = "later"
+"""The reason to wait where another message of the batch is about the same record, and has its turn first."""
 
 Candidate = tuple[str, Row, Record | None]
 """A row with its key, and the record that has that key."""
@@ -63,7 +63,7 @@ class Identifier:
             for record in records:
                 marks.append(record.number)
             if not taken.isdisjoint(marks):
-                step.outcome, step.declined = LATER, True
+                step.outcome, step.declined = _later(next(mark for mark in marks if mark in taken)), True
                 continue
             if records:
                 step.record, step.twins = records[0], [(twin, None) for twin in records[1:]]
@@ -147,7 +147,7 @@ class Identifier:
 
     def _take(self, mark: object) -> None:
         if mark in self._taken:
-            raise Declined(LATER)
+            raise Declined(_later(mark))
         self._taken.add(mark)
 
     def _with_holders(self, steps: list[Step], found: list[list[Row]], link: Callable[..., None]) -> None:
@@ -166,8 +166,8 @@ class Identifier:
             text = f"{len(candidates)} rows of {self._table.name} match on {on} (keys {keys}); leave one, then replay"
             raise Declined(Outcome("dead", "ambiguous", text))
         key, _, holder = candidates[0]
-        if holder and holder.number in self._taken:
-            raise Declined(LATER)
+        if holder and holder.number in self._taken and not _is_about(step, holder):
+            raise Declined(_later(holder.number))
         if not (arrival.is_keyless or step.record) and is_claimed(holder, arrival.change):
             text = f"row {key} of {self._table.name} matches on {on}, but is another record of {arrival.sender}"
             raise Declined(Outcome("early", "ambiguous", text))
@@ -175,12 +175,13 @@ class Identifier:
 
     def _link(self, step: Step, candidate: Candidate) -> None:
         key, row, holder = candidate
-        self._take(holder.number if holder else ("row", key))
-        if step.record:
-            step.twins = [(step.record, None), *step.twins]
+        if not (holder and _is_about(step, holder)):
+            self._take(holder.number if holder else ("row", key))
+        former = [(step.record, None), *step.twins] if step.record else []
         # Left as one record with the row's former owner, it would go with a late delete of that.
         find = self._seat_anew if holder and is_stranger(self._table, holder, row) else self._capture
         step.record, step.row, step.is_matched = find(key, row, holder), row, True
+        step.twins = [(twin, its_row) for twin, its_row in former if twin is not step.record]
         self._taken.add(step.record.number)
         # Others may know the two as two.
         step.is_news_to_all = bool(self._edits)
@@ -247,6 +248,15 @@ class Identifier:
             if not (rows := self._context.connector.find(selection, selection.key, [ruling.onto])):
                 raise Invalid(f"{self._table.name} has no row with that key")
             self._with_holders([step], [rows], lambda step, candidates: self._link(step, candidates[0]))
+
+
+def _later(mark: object) -> Outcome:
+    return Outcome("waiting", LATER, behind=mark)
+
+
+def _is_about(step: Step, record: Record) -> bool:
+    """A row that was entered anew may have the very key that its record had before it was deleted."""
+    return record is step.record or any(record is twin for twin, _ in step.twins)
 
 
 def _revives(step: Step) -> bool:

@@ -151,7 +151,7 @@ class Linker(Scope):
 
     def is_in_circle(self) -> bool:
         """Whether the record at hand waits for one that, however indirectly, waits for it."""
-        start = name = _waiter(self.record_id)
+        start = name = waiter(self.record_id)
         for _ in range(_LONGEST_CIRCLE):
             if (name := self._waits.get(name, "")) in ("", start):
                 return name == start
@@ -167,8 +167,9 @@ class Linker(Scope):
         if record is None or not record.alive:
             self.missing.add(name)
             if record is None:
-                self._waits[_waiter(self.record_id)] = _waiter(name)
-                raise Declined(Outcome("waiting", "link unknown", f"it refers to {name}, which has not arrived"))
+                self._waits[waiter(self.record_id)] = waiter(name)
+                text = f"it refers to {name}, which has not arrived"
+                raise Declined(Outcome("waiting", "link unknown", text, waiter(name)))
             raise Declined(Outcome("early", "link deleted", f"it refers to {name}, which has been deleted"))
         values = record.key_values()
         return values[0] if len(values) == 1 else list(values)
@@ -180,7 +181,7 @@ class Linker(Scope):
         return name, self._found[name]
 
 
-def _waiter(name: str) -> str:
+def waiter(name: str) -> str:
     """The same in each life of a record, and however a reference to it is padded."""
     return name.partition("#")[0].replace(" ", "")
 

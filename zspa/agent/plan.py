@@ -98,7 +98,8 @@ def make(engine: Engine, previews: list[Preview]) -> Plan:
                 continue
             for letter, outcome in zip(letters, intake.take(domain, topic, letters), strict=True):
                 if outcome.fate != "applied" and outcome.reason != "own message":
-                    action = "follow an earlier message" if outcome is LATER else f"{outcome.fate}: {outcome.reason}"
+                    is_later = outcome.reason == LATER
+                    action = "follow an earlier message" if is_later else f"{outcome.fate}: {outcome.reason}"
                     _count(plan, counts, Planned(topic, action, letter.subject, outcome.description), None)
             if len(letters) >= MOST_MESSAGES:
                 plan.notes.append(f"only the first {MOST_MESSAGES} messages of {topic} were tried")

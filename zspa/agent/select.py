@@ -34,6 +34,8 @@ class Outcome(msgspec.Struct, frozen=True):
     reason: str = ""
     """Fixed words, which the domain may see."""
     description: str = ""
+    behind: object = None
+    """Stands for the record or row that it is `waiting` for."""
 
 
 APPLIED = Outcome("applied")
