@@ -252,3 +252,21 @@ def test_an_error_that_is_kept_keeps_no_sqlite_file_open(world, monkeypatch):
                 world.settle()
             kept.append(error)
     assert str(erp.database) not in [file.path for file in psutil.Process().open_files()]
+
+
+@pytest.mark.parametrize(
+    ("server", "column", "ours", "theirs"),
+    [
+        ("postgresql", "TIMESTAMPTZ", "2024-01-15T08:00:00Z", "2024-01-15T10:00:00+02:00"),
+        ("mariadb", "VARCHAR(30) COLLATE utf8mb4_unicode_520_ci", "Søren", "Soren"),
+    ],
+)
+def test_match_finds_a_row_that_only_the_solution_holds_equal(world, place, server, column, ours, theirs):
+    world.add("crm", PEOPLE + insert("2020-01-01", theirs, "2021-01-01"), publishes("people"))
+    schema = [
+        f"CREATE TABLE people (id {{serial}}, email {column}, name TEXT, city TEXT)",
+        f"INSERT INTO people (email) VALUES ('{ours}')",
+    ]
+    erp = place(server, "erp", schema, receives("people", 'match = ["email"]'))
+    world.settle()
+    assert erp.run("SELECT name FROM people") == [("N",)] * 3

@@ -31,11 +31,16 @@ def matching(context: Context, table: Tracked, columns: tuple[str, ...], wanted:
 def _equal(context: Context, table: Tracked, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[list[Row]]:
     """As the solution judges equality."""
     alike: dict[str, list[tuple[Key, Row]]] = {}
-    for row in context.connector.find(table.selection, columns, wanted):
+    for row in (rows := context.connector.find(table.selection, columns, wanted)):
         values = tuple([row.get(column) for column in columns])
         alike.setdefault(loosely(values), []).append((values, row))
     found, texts = [], list(map(loosely, wanted))
     askers = Counter(texts)
+    if not alike.keys() <= askers.keys():
+        # It holds values equal that we would not, as some collations do with "ø" and "o". Halving finds out which.
+        if not (half := len(wanted) // 2):
+            return [rows]
+        return _equal(context, table, columns, wanted[:half]) + _equal(context, table, columns, wanted[half:])
     for values, text in zip(wanted, texts, strict=True):
         candidates = alike.get(text, [])
         if askers[text] > 1 and not all(own == values for own, _ in candidates):

@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 from itertools import compress
 from typing import Any
@@ -109,7 +110,7 @@ def _part_text(part: Any) -> str:
 
 
 def loosely(values: Key) -> str:
-    """The same for all values that some solution might hold equal."""
+    """The same for most values that some solution might hold equal."""
     text = key_text(tuple(map(_plain, values))).casefold()
     if text.isascii():
         return text
@@ -119,4 +120,6 @@ def loosely(values: Key) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.timestamp()
     return f"{Decimal(str(+value)).normalize():f}" if isinstance(value, int | float | Decimal) else value
