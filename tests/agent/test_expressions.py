@@ -20,7 +20,7 @@ RECORD = {
 
 
 def evaluate(source):
-    scope = Scope({"names": {"Ann": "Anna"}})
+    scope = Scope({"names": {"Ann": "Anna"}, "rates": {"Ann": 0.19}})
     scope.origin = "crm"
     return Expression(source).evaluate(RECORD, scope)
 
@@ -33,6 +33,13 @@ def evaluate(source):
         ("nothing | lower", None),
         ("nothing | replace('a', 'b')", None),
         ("nothing + 1", None),
+        ("-nothing", None),
+        ("-body['Unit Price']", Decimal("-19.90")),
+        ("nothing ** 2", None),
+        ("nothing[:2]", None),
+        ("code[:3] ~ code[-1:] ~ name[::-1]", "0050nnA"),
+        ("'@' in nothing", False),
+        ("'@' not in nothing", True),
         ("nothing > 1", False),
         ("nothing.city", None),
         ("nothing | default('x')", "x"),
@@ -47,6 +54,7 @@ def evaluate(source):
         ("address.items", 2),
         ("origin ~ '/' ~ body['origin']", "crm/a field"),
         ("name | lookup('names')", "Anna"),
+        ("100 * (name | lookup('rates'))", Decimal("19.00")),
         ("code | lookup('names', 'other')", "other"),
         ("('03/04/2026' | date('%d/%m/%Y')) | string", "2026-04-03"),
         ("link if false else 7", 7),
@@ -57,7 +65,17 @@ def test_an_expression_respects_nulls_text_and_exact_numbers(source, value):
 
 
 @pytest.mark.parametrize(
-    "source", ["missing", "missing | lower", "name ~ missing", "address.street", "missing > 1", "1 if nothing"]
+    "source",
+    [
+        "missing",
+        "missing | lower",
+        "name ~ missing",
+        "address.street",
+        "missing > 1",
+        "-missing",
+        "missing[:2]",
+        "1 if nothing",
+    ],
 )
 def test_an_absent_field_makes_the_value_absent(source):
     assert evaluate(source) is ABSENT

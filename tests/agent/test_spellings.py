@@ -99,7 +99,9 @@ def test_an_exponent_beyond_any_number_has_no_reading():
     assert number_readings("1,5e" + "9" * 30) == {}
 
 
-@pytest.mark.parametrize("text", ["31.01.24", "45322", "30.02.2024", "soon", "2024-01-31 25:00", "1/31/2024 10:00 EST"])
+@pytest.mark.parametrize(
+    "text", ["31.01.24", "45322", "1801011200123", "30.02.2024", "soon", "2024-01-31 25:00", "1/31/2024 10:00 EST"]
+)
 def test_what_is_not_surely_a_date_is_refused(text):
     with pytest.raises(zspa.Invalid, match="is not a date"):
         fitted("datetime", text)

@@ -11,8 +11,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from zspa.agent.connectors.tables import Row
-from zspa.agent.convert import to_text
-from zspa.agent.filters import ALL_FILTERS, calculate, present
+from zspa.agent.convert import to_decimal, to_text
+from zspa.agent.filters import ALL_FILTERS, calculate, keeping_null, present
 from zspa.errors import Error, Invalid
 from zspa.kinds.mistakes import suggest
 
@@ -36,17 +36,20 @@ class Scope:
             return None
         if (found := self._lookups[table].get(to_text(value), default)) is ABSENT:
             raise Invalid(f"{str(value)[:80]!r} is not in the lookup table {table!r}; add it there")
-        return found
+        # TOML has no exact fractions.
+        return to_decimal(found) if type(found) is float else found
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = NativeCodeGenerator
     concat = staticmethod(lambda parts: parts[0])
-    intercepted_binops = frozenset(["+", "-", "*", "/", "//", "%"])
+    intercepted_binops = frozenset(["+", "-", "*", "/", "//", "%", "**"])
+    intercepted_unops = frozenset(["+", "-"])
 
     def __init__(self) -> None:
         super().__init__(undefined=StrictUndefined)
         self.binop_table |= {sign: calculate(self.binop_table[sign]) for sign in self.intercepted_binops}
+        self.unop_table |= {sign: keeping_null(self.unop_table[sign]) for sign in self.intercepted_unops}
         self.filters = ALL_FILTERS | {
             "_link": lambda scope, *arguments: scope.link(*map(present, arguments)),
             "_lookup": lambda scope, *arguments, **keywords: scope.lookup(*arguments, **keywords),
@@ -97,6 +100,10 @@ class _Rewriter(NodeTransformer):
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
         if node.node == _name("body") and isinstance(node.arg, nodes.Const):
             return self._field(str(node.arg.value))
+        if isinstance(part := node.arg, nodes.Slice):
+            # Jinja would leave it to Python, which cannot cut a null.
+            bounds = [bound or nodes.Const(None) for bound in (part.start, part.stop, part.step)]
+            return _call("_slice", *map(self.visit, (node.node, *bounds)))
         return self.generic_visit(node)
 
     def visit_Const(self, node: nodes.Const) -> nodes.Node:

@@ -18,8 +18,8 @@ _ORDERS = {"lt": operator.lt, "lteq": operator.le, "gt": operator.gt, "gteq": op
 _OTHER_TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "eq": operator.eq,
     "ne": operator.ne,
-    "in": lambda a, b: a in b,
-    "notin": lambda a, b: a not in b,
+    "in": lambda a, b: b is not None and a in b,
+    "notin": lambda a, b: b is None or a not in b,
 }
 
 
@@ -58,7 +58,7 @@ def calculate(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return exactly
 
 
-def _keeping_null(function: Callable[..., Any]) -> Callable[..., Any]:
+def keeping_null(function: Callable[..., Any]) -> Callable[..., Any]:
     # Jinja passes some of its filters a context first.
     position = int(hasattr(function, "jinja_pass_arg"))
 
@@ -86,6 +86,7 @@ def _moment(parse: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 _OWN: dict[str, Callable[..., Any]] = {
+    "_slice": lambda value, *bounds: value[slice(*bounds)],
     "bool": convert.to_boolean,
     "date": _moment(convert.to_date),
     "datetime": _moment(convert.to_datetime),
@@ -100,7 +101,7 @@ _OWN: dict[str, Callable[..., Any]] = {
 }
 
 ALL_FILTERS: dict[str, Callable[..., Any]] = {
-    **{name: _keeping_null(function) for name, function in (FILTERS | _OWN).items() if name != "random"},
+    **{name: keeping_null(function) for name, function in (FILTERS | _OWN).items() if name != "random"},
     "default": _default,
     "d": _default,
     "_text": joined_text,

@@ -26,6 +26,7 @@ _NUMBER = {
 }
 
 _DAY_AND_TIME = re.compile(r"(?P<day>.+?)(?:(?P<gap>,? |T)(?P<time>\d\d?:\d\d.*))?")
+_MORE_DIGITS_THAN_A_DAY = re.compile(r"\d{9}")
 _BEFORE_ZONE = re.compile(r" (?=[-+Z])")
 _NUMERIC_DAYS = ("%Y{0}%m{0}%d", "%d{0}%m{0}%Y", "%m{0}%d{0}%Y")
 _DAY_SPELLINGS = (
@@ -70,8 +71,10 @@ def number_readings(text: str) -> dict[str, Decimal]:
 
 
 def read_moment(text: str) -> datetime:
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
+    # Python takes any character for the "T", and so some Unix times for days of the 18th century.
+    if not _MORE_DIGITS_THAN_A_DAY.match(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     parts = _DAY_AND_TIME.fullmatch(_tidied(text))
     if not parts or not (readings := day_readings(parts["day"])):
         raise Invalid(f"{text[:80]!r} is not a date; if it is one, give its spelling in `map`, as `| date('%d.%m.%y')`")
