@@ -523,3 +523,52 @@ def test_unique_values_that_all_move_up_by_one_cost_a_few_tries_each(world, trie
     crm.edit("UPDATE people SET email = email + 1")
     world.settle()
     assert (people(erp), erp.dead) == (people(crm), [])
+
+
+def test_resync_leaves_a_default_in_place(world):
+    _, erp = pair(world, "INSERT INTO people (email) VALUES ('a')", receive='defaults = { city = "Unknown" }')
+    world.settle()
+    erp.engine.resync()
+    world.settle()
+    assert people(erp) == [("a", None, "Unknown")]
+
+
+def test_an_edit_to_a_column_that_is_written_once_is_no_drift(world):
+    _, erp = pair(world, insert("a"), receive='add_only = ["name"]')
+    world.settle()
+    erp.edit("UPDATE people SET name = 'Ours'")
+    assert (erp.drift(repair=True).drifted, people(erp)) == (0, [("a", "Ours", "C")])
+
+
+def test_a_link_waits_for_the_first_of_two_tables_that_a_record_goes_to(world):
+    crm, erp = invoicing(world)
+    erp.edit("""CREATE TABLE places (id INTEGER PRIMARY KEY, city TEXT);
+        CREATE TRIGGER guard BEFORE INSERT ON people WHEN NEW.email = 'b' BEGIN SELECT raise(ABORT, 'no'); END;""")
+    places = receives("people", columns='city = "city"').replace('table = "people"', 'table = "places"')
+    erp.configure(receives("people") + places + RECEIVE_BILLS)
+    world.settle()
+    assert erp.query("SELECT amount FROM bills") == [(20,)]
+    erp.edit("DROP TRIGGER guard")
+    erp.replay()
+    world.settle()
+    billed = "SELECT email FROM bills JOIN people ON people.id = person"
+    assert erp.query(billed) == crm.query(billed)
+
+
+def test_a_link_in_when_is_to_a_record_of_the_messages_sender(world):
+    crm, erp = invoicing(world)
+    erp.configure(receives("people") + RECEIVE_BILLS + "when = \"link('Person', person)\"")
+    crm.look(), crm.send(), erp.receive("bills"), erp.receive("people")
+    erp.restart()
+    world.settle()
+    assert (erp.query("SELECT amount FROM bills"), erp.deferred) == ([(10,)], [])
+
+
+def test_messages_that_keep_waiting_do_not_fill_the_journal(world):
+    world.add("crm", BILLS + f"INSERT INTO bills {HUNDRED} SELECT i, i, i FROM n;", PUBLISH_BILLS)
+    erp = world.add("erp", PEOPLE + BILLS, RECEIVE_BILLS)
+    world.settle()
+    for _ in range(5):
+        erp.receive()
+    assert erp.engine.ledger.one("SELECT count(*) FROM journal") < 120
+    assert [event.event for event in trace.history(erp.engine, "Bill", "50")] == ["waiting"]

@@ -365,3 +365,43 @@ def test_a_copy_of_an_unchanged_row_is_a_duplicate_key(world):
     crm.edit(insert("a"))
     with pytest.raises(Error, match="two rows of people have the key email = a"):
         crm.look()
+
+
+def test_a_changed_map_reaches_a_column_whose_former_field_was_edited_later(world):
+    crm, erp = pair(world, rows=["a"])
+    crm.edit("UPDATE people SET name = 'Edited'")
+    world.settle()
+    erp.configure(receives("people", columns='email = "email", name = "city", city = "city"'))
+    world.settle()
+    assert people(erp) == [("a", "C", "C")]
+
+
+def test_a_resync_from_before_an_edit_does_not_undo_it(world):
+    crm, erp = pair(world, rows=["a"])
+    erp.engine.resync()
+    world.settle()
+    crm.edit("UPDATE people SET name = 'Edited'")
+    world.settle()
+    world.topics["people"].append(world.topics["people"][1])
+    world.settle()
+    assert (actions(world)[-1], people(erp)) == ("resync", people(crm))
+
+
+def test_a_request_for_everything_that_comes_during_another_gets_everything(world):
+    crm, _ = pair(world, rows=["a"])
+    republish.order(crm.engine.ledger, republish.Republication())
+    under_way = crm.engine.republish()
+    next(under_way)
+    republish.order(crm.engine.ledger, republish.Republication())
+    list(under_way)
+    world.settle()
+    assert actions(world) == ["add", "resync", "resync"]
+
+
+def test_the_hold_of_an_unpublishable_row_goes_with_the_row(world):
+    crm = world.add("crm", PEOPLE + insert("a", city="no such/topic"), publishes("in-*", "topic_by = \"'in-' ~ city\""))
+    world.settle()
+    assert len(crm.held()) == 1
+    crm.edit("DELETE FROM people")
+    world.settle()
+    assert crm.held() == []

@@ -107,6 +107,8 @@ class Announcer:
                 self._post(record, outlet, topic, with_change(fields, self._change(record, outlet, said, via)))
 
     def delete(self, record: Record, via: str = "", informed: Set[str] = frozenset()) -> None:
+        if record.key in self._stuck and not record.displaced:
+            self._entry.settled.append((self._table.number, record.key))
         # A delete that overtook its add has no row, but others may have had that add by another way.
         anywhere = {one.name: one.topic for one in self._table.outflows if not (record.typed_key or one.topic_by)}
         self._deletes(record, record.deleted, record.topics | anywhere, via, informed)

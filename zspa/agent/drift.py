@@ -31,6 +31,9 @@ def _compare(context: Context, table: Tracked, records: list[Record], drift: Dri
     selection = table.selection
     found = context.connector.find(selection, selection.key, [record.key_values() for record in records])
     rows = dict(zip(key_texts(selection.key, found), found, strict=True))
+    blocks = [inflow.block for inflow in table.inflows]
+    kept_up = {column for block in blocks for column in (*block.map, *block.children) if column not in block.add_only}
+    compared = kept_up.difference(table.published)
     for record in records:
         received, row = decode(record.received), None if record.displaced else rows.get(record.key)
         if row is None:
@@ -39,7 +42,7 @@ def _compare(context: Context, table: Tracked, records: list[Record], drift: Dri
             differences = [
                 Difference(table.name, record.key, column, value, decode(encode(spelled(row[column]))))
                 for column, value in received.items()
-                if column in row and column not in table.published and not same(row[column], value)
+                if column in row and column in compared and not same(row[column], value)
             ]
         drift.compared += 1
         drift.drifted += bool(differences)

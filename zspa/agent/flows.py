@@ -55,6 +55,11 @@ class Inflow(msgspec.Struct):
     """Says how a body breaks the schema."""
     defaults: Row
 
+    @property
+    def adds_all(self) -> bool:
+        """Whether every record of its subjects is to get a row."""
+        return "add" in self.block.allow and not (self.when or self.nonconformity or "add" in self.rules)
+
 
 class Tracked:
     """One table with the blocks that use it. They share its records."""

@@ -39,6 +39,8 @@ class Intake:
         self.applied = 0
         self._context, self._ledger, self._senders, self._apply = context, context.ledger, context.senders, apply
         self._early: dict[str, tuple[float, int]] = {}
+        self._waiting: dict[str, int] = {}
+        """For each message that waits, the hash of what the journal says of it."""
         self._returned: set[str] = set()
 
     def inflows(self, domain: str, topic: str) -> Iterator[Inflow]:
@@ -62,6 +64,7 @@ class Intake:
         """With `last_call`, no other message is on its way. A `ruling` is for the table with that number."""
         inflows = [one for one in self.inflows(domain, topic) if not ruling or one.table.number == ruling[0]]
         entry, outcomes, self._returned = Entry(), [APPLIED] * len(letters), set()
+        self.scope.forget()
         wanted, names = self._select(domain, topic, letters, inflows, outcomes)
         if self._senders.has_newcomers:
             # Before any record has their ids, or after a crash it would be published without them.
@@ -78,6 +81,8 @@ class Intake:
                     names[position] = arrival.change
         for position, change in names.items():
             outcomes[position] = self._conclude(entry, letters[position], change, outcomes[position], last_call)
+        if self._waiting or self._early:
+            self._forget_settled(letters, outcomes)
         with self._ledger.transaction():
             if not ruling:
                 self._count_completed(domain, topic, sum([one.fate in ("applied", "held") for one in outcomes]))
@@ -126,7 +131,7 @@ class Intake:
     def _arrival(
         self, inflow: Inflow, position: int, letter: Letter, sender: str, body: Row, change: Change | None, member: str
     ) -> Arrival:
-        self.scope.origin = letter.sender
+        self.scope.origin, self.scope.record_id = letter.sender, change.id if change else sender
         if change and change.via == member and change.action == "delete":
             raise discard("own message", "it passes on a delete that our own change caused")
         select.check(inflow, letter, body, change, self.scope)
@@ -152,18 +157,29 @@ class Intake:
     ) -> Outcome:
         if outcome.fate == "early" and self._has_waited_enough(letter.id, last_call):
             outcome = msgspec.structs.replace(outcome, fate="dead")
-        if outcome.fate != "early":
+        if outcome.fate == "waiting":
             self._early.pop(letter.id, None)
         if outcome.fate != "applied" and outcome.reason != "own message":
             event = "waiting" if outcome.fate == "early" else outcome.fate
             detail = ": ".join(filter(None, (outcome.reason, outcome.description)))
-            entry.log(0, event, detail[:1000], change.id if change else letter.id.replace("\n", " "))
+            is_repeat = event == "waiting" and self._waiting.get(letter.id) == hash(detail)
+            # Repeats would soon be all that the journal has. One to a batch keeps the cause on view in `status`.
+            if not (is_repeat and entry.events):
+                entry.log(0, event, detail[:1000], change.id if change else letter.id.replace("\n", " "))
+            if event == "waiting":
+                self._waiting[letter.id] = hash(detail)
         if change and not change.incarnation and outcome.fate not in ("applied", "discarded"):
             # When it comes again, it must not pass for newer than what has come since.
             entry.facts[_first_came(letter)] = change.counter
         if outcome.fate == "dead" and change:
             return msgspec.structs.replace(outcome, description=f"{outcome.description} (record {change.id})")
         return outcome
+
+    def _forget_settled(self, letters: Sequence[Letter], outcomes: list[Outcome]) -> None:
+        for letter, outcome in zip(letters, outcomes, strict=True):
+            if outcome.fate not in ("waiting", "early"):
+                self._waiting.pop(letter.id, None)
+                self._early.pop(letter.id, None)
 
     def _has_waited_enough(self, message: str, last_call: bool) -> bool:
         now = self._ledger.now()

@@ -236,8 +236,8 @@ class Ledger:
                 "ON CONFLICT DO UPDATE SET count = excluded.count, hold = excluded.hold",
                 [(now, hold.table, hold.name, hold.kind, hold.count, pack(hold)) for hold in entry.holds],
             )
-            for (table, event, detail), keys in entry.events.items():
-                self._write_event(table, event, detail, keys)
+            if entry.events:
+                self._write_events(entry.events, now)
             for name, value in (entry.facts | {"counter": self.counter.value}).items():
                 self.note(name, value)
 
@@ -257,12 +257,15 @@ class Ledger:
         insert_all(self._database.cursor(), f"REPLACE INTO records VALUES (?, {table}, ?, ?, ?, ?, ?)", rows)
         self.last_number = max(self.last_number, *numbered)
 
-    def _write_event(self, table: int, event: str, detail: str, keys: list[str]) -> None:
-        """One row for a whole batch. `reach` adds up their sizes, so that the oldest can be dropped cheaply."""
-        text = "\n".join(["", *keys, ""])
-        reach = self.one("SELECT coalesce(max(reach), 0) FROM journal") + max(len(text), JOURNAL_BYTES // JOURNAL_ROWS)
-        self.run("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?)", reach, self.now(), table, event, detail, text)
+    def _write_events(self, events: dict[tuple[int, str, str], list[str]], now: float) -> None:
+        """One row for all keys with the same story. `reach` adds up their sizes, to drop the oldest cheaply."""
+        reach = self.one("SELECT coalesce(max(reach), 0) FROM journal")
+        tally, rows = self.fact("tally", dict[str, tuple[int, float]], {}), []
+        for (table, event, detail), keys in events.items():
+            text, name = "\n".join(["", *keys, ""]), f"{table} {event}"
+            reach += max(len(text), JOURNAL_BYTES // JOURNAL_ROWS)
+            rows.append((reach, now, table, event, detail, text))
+            tally[name] = tally.get(name, (0, 0))[0] + len(keys), now
+        self.run_many("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
         self.run("DELETE FROM journal WHERE reach < ?", reach - JOURNAL_BYTES)
-        tally = self.fact("tally", dict[str, tuple[int, float]], {})
-        name = f"{table} {event}"
-        self.note("tally", tally | {name: (tally.get(name, (0, 0))[0] + len(keys), self.now())})
+        self.note("tally", tally)

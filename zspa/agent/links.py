@@ -189,7 +189,13 @@ def waiter(name: str) -> str:
 def linked_record(context: Context, name: str) -> Record | None:
     """The record that has a sender's key now, in whichever table. Those that receive that object come first."""
     subject = f"{name.split('/')[1]}.{solution_of(name).partition('@')[0]}"
-    for table in sorted(context.tables, key=lambda t: not any(matches(i.block.subject, subject) for i in t.inflows)):
+    blocks = {t: [one for one in t.inflows if matches(one.block.subject, subject)] for t in context.tables}
+    awaited: set[str] = set()
+    for table in sorted(blocks, key=lambda table: not blocks[table]):
+        # While a customer's row is missing, the key of its row among the addresses would be another customer's.
+        if blocks[table] and not table.outflows and awaited.issuperset(one.block.topic for one in blocks[table]):
+            continue
         if records := Links(context, table, Entry()).named([name], latest=True):
             return records[0]
+        awaited.update(one.block.topic for one in blocks[table] if one.adds_all)
     return None

@@ -46,13 +46,17 @@ def merge(
             continue
         theirs = target.version(change)
         mine = record.version_of(column) if column in published or column in received else None
-        # After a change to the map, the same version gives another value.
-        again = mine == theirs and change.action == "resync" and column not in published
+        again = change.action == "resync" and column not in published and _is_current(change, target, mine, theirs)
         if mine is not None and not again and (covers(mine, theirs) or _is_echo(record, theirs, us)):
             continue
-        if (value := value_of(target)) is ABSENT or (again and same(value, received[column])):
+        if (value := value_of(target)) is ABSENT:
             continue
-        if mine is None or covers(theirs, mine):
+        if again and value is None and received[column] is not None:
+            # A null that became a default when the row was added stays that.
+            value = inflow.defaults.get(column)
+        if again and mine == theirs and same(value, received[column]):
+            continue
+        if mine is None or again or covers(theirs, mine):
             result.values[column], result.versions[column] = value, theirs
         elif same(value, row.get(column)):
             result.versions[column] = max(mine, theirs)
@@ -60,6 +64,14 @@ def merge(
             preferred = _preferred(mine, theirs, inflow.block.owner.get(column), change, us)
             _clash(result, record, column, (mine, row.get(column)), (theirs, value), preferred)
     return result
+
+
+def _is_current(change: Change, target: Target, mine: Version | None, theirs: Version) -> bool:
+    """After a change to the map, the same version gives another value, or the column reads fields of older ones."""
+    if mine is None or mine == theirs:
+        return mine is not None
+    is_blank = not theirs and target.reads != ()
+    return covers(mine, theirs) and covers(change.edits or change.version, mine) and not is_blank
 
 
 def _is_echo(record: Record, theirs: Version, us: Self) -> bool:

@@ -42,12 +42,17 @@ def order_for_new_readers(context: Context) -> None:
 def carry_out(context: Context) -> Iterator[int]:
     """Yields after each page."""
     for name, job in context.ledger.facts("republish", Republication).items():
+        # An equal order that comes from now on has missed the first pages, so it must outlast this one.
+        begun = f"republish begun {job!r}"
+        with context.ledger.transaction():
+            context.ledger.note(name, None)
+            context.ledger.note(begun, job)
         for table in context.tables:
             if table.outflows and not (job.one_way if table.inflows else job.unsure):
                 for records in context.ledger.pages(table.number):
                     _republish(context, table, job, records)
                     yield len(records)
-        context.ledger.note(name, None)
+        context.ledger.note(begun, None)
 
 
 def _republish(context: Context, table: Tracked, job: Republication, records: list[Record]) -> None:
