@@ -111,6 +111,38 @@ def test_children_whose_key_is_null_are_replaced_and_deleted(place, connected):
     assert erp.run("SELECT words FROM notes") == []
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("key", ["INT", TEXT])
+def test_children_that_refer_to_each_other_go_with_their_parent(place, connected, kind, key):
+    schema = [*tables(key, key, "id {serial}, answers INT REFERENCES notes, "), "CREATE INDEX theirs ON notes (person)"]
+    erp = place(kind, "erp", schema, "")
+    erp.run(
+        "INSERT INTO people (id) VALUES ('1')",
+        "INSERT INTO notes (id, answers, person) VALUES (1, NULL, '1'), (2, 1, '1')",
+    )
+    connected(erp).delete_rows(FAMILIES, [("1",) if key == TEXT else (1,)])
+    assert erp.run("SELECT id FROM notes") == []
+
+
+def test_a_child_goes_whether_it_holds_the_key_as_a_number_or_as_text(place, connected):
+    erp = place("sqlite", "erp", [*tables(on=""), "CREATE INDEX theirs ON notes (person)"], "")
+    erp.run("INSERT INTO people (id) VALUES (7)", "INSERT INTO notes (person) VALUES (7), ('7')")
+    connected(erp).delete_rows(FAMILIES, [(7,)])
+    assert erp.run("SELECT id FROM notes") == []
+
+
+def test_a_batch_that_changes_keys_does_not_scan_the_children_for_each_parent(place, connected, request, monkeypatch):
+    erp = place("sqlite", "erp", tables(TEXT, TEXT), "")
+    connector, counted = connected(erp), request.getfixturevalue("scans")
+    monkeypatch.setattr("zspa.agent.connectors.sql.search_copies.base.LOAD_FROM_VALUES", 100)
+    connector.add_rows(FAMILIES, [{"id": name, "notes": notes(name)} for name in "bcdef"], [""] * 5)
+    moved = [((name,), {"id": new}) for name, new in ("ba", "cb")]
+    rewritten = [(("d",), {"id": "c", "notes": notes("d", "y")}), (("e",), {"notes": notes("z")})]
+    connector.update_rows(FAMILIES, moved + rewritten)
+    rows = erp.run("SELECT person || words FROM notes ORDER BY id")
+    assert rows == [("ab",), ("bc",), ("cd",), ("ff",), ("cy",), ("ez",)] and len(counted) == 2
+
+
 def test_a_listing_asks_nothing_for_each_parent_and_keeps_the_children_of_one_that_goes(
     place, kind, connected, monkeypatch
 ):

@@ -8,7 +8,7 @@ from zspa.agent.connectors.base import Connector, Solution
 from zspa.agent.connectors.sql.catalogue import Catalogue
 from zspa.agent.connectors.sql.check import SqlExaminer
 from zspa.agent.connectors.sql.databases import SQLite
-from zspa.agent.connectors.sql.families import Families, without_children
+from zspa.agent.connectors.sql.families import Families, Move, without_children
 from zspa.agent.connectors.sql.listing import SqlListing
 from zspa.agent.connectors.sql.rows import SqlRows
 from zspa.agent.connectors.sql.session import Session
@@ -68,12 +68,12 @@ class SqlConnector(Connector):
         return keys
 
     def update_rows(self, selection: Selection, updates: Sequence[tuple[Key, Row]]) -> None:
-        if selection.children and any(_key_after(selection, key, row) != key for key, row in updates):
+        if moving := selection.children and [key for key, row in updates if _key_after(selection, key, row) != key]:
+            moves = self._families.to_move(selection, moving)
             # One at a time, since a key that one gives up may be the next one's new key.
-            for key, row in updates:
-                self._update_with_key(selection, key, row)
-            return
-        self._update_parents(selection, updates)
+            updates = [(self._update_with_key(selection, key, row, moves), row) for key, row in updates]
+        else:
+            self._update_parents(selection, updates)
         self._families.write(selection, updates, new=False)
 
     def delete_rows(self, selection: Selection, keys: Sequence[Key]) -> None:
@@ -113,15 +113,16 @@ class SqlConnector(Connector):
         keys, own = [key for key, _ in updates], without_children(selection, [row for _, row in updates])
         self._rows.update(self._tables[selection.table], selection.key, list(zip(keys, own, strict=True)))
 
-    def _update_with_key(self, selection: Selection, key: Key, row: Row) -> None:
+    def _update_with_key(self, selection: Selection, key: Key, row: Row, moves: Iterator[Move]) -> Key:
         after = _key_after(selection, key, row)
-        families = self._families.to_move(selection, key) if after != key else []
+        families = next(moves) if after != key else []
         self._update_parents(selection, [(key, row)])
-        # The database may have padded or rounded it.
-        for stored in self._rows.find(self._tables[selection.table], selection.key, selection.key, [after])[:1]:
-            after = selection.key_of(stored)
-        self._families.move(families, after)
-        self._families.write(selection, [(after, row)], new=False)
+        if families:
+            # The database may have padded or rounded it.
+            for stored in self._rows.find(self._tables[selection.table], selection.key, selection.key, [after])[:1]:
+                after = selection.key_of(stored)
+            self._families.move(families, after)
+        return after
 
 
 def _key_after(selection: Selection, key: Key, update: Row) -> Key:

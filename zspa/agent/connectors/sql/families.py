@@ -1,7 +1,7 @@
 """The rows of other SQL tables that belong to a record, and travel with it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from zspa.agent.connectors.base import Rejected
@@ -13,6 +13,11 @@ from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.spool import Child, Spool
 from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
 from zspa.agent.values import key_text, to_json
+
+Addresses = tuple[Columns, list[Key]]
+"""Columns, and values of these, that select some children and no other rows."""
+Move = list[tuple[Parentage, Addresses]]
+"""All children of one parent."""
 
 
 class Families:
@@ -53,14 +58,16 @@ class Families:
         for children in selection.children:
             self._delete_all(self.parentage(selection, children), parents)
 
-    def to_move(self, selection: Selection, parent: Key) -> list[tuple[Parentage, Columns, list[Key]]]:
-        """What `move` takes once this parent has another key. Only now can the database tell whose they are."""
+    def to_move(self, selection: Selection, parents: Sequence[Key]) -> Iterator[Move]:
+        """What `move` takes for each parent. Take it right before the key changes, while the database can tell."""
         parentages = [self.parentage(selection, children) for children in selection.children]
-        return [(parentage, *self._addresses(parentage, [parent])) for parentage in parentages]
+        found = [(parentage, self._identified(parentage, parents)) for parentage in parentages]
+        for place in range(len(parents)):
+            yield [(parentage, self._addresses(parentage, families[place])) for parentage, families in found]
 
-    def move(self, families: Sequence[tuple[Parentage, Columns, list[Key]]], parent: Key) -> None:
+    def move(self, families: Move, parent: Key) -> None:
         """A foreign key may have done so already."""
-        for parentage, by, found in families:
+        for parentage, (by, found) in families:
             values = dict(zip(parentage.on, parent, strict=True))
             self._rows.update(parentage.table, by, [(address, values) for address in found])
 
@@ -70,22 +77,31 @@ class Families:
         fetched = self._rows.fetch(parentage.table, read, parentage.on, wanted, order, parentage.join)
         return _grouped(parents, parentage.with_parents(columns, parentage.source.named(read, fetched)))
 
-    def _addresses(self, parentage: Parentage, parents: Sequence[Key]) -> tuple[Columns, list[Key]]:
-        """Columns, and values of these, that select the children of `parents` and no other rows."""
-        table, on, key = parentage.table, parentage.on, parentage.table.described.key
-        rows = list(chain.from_iterable(self._find(parentage, key + on, parents, ())))
+    def _identified(self, parentage: Parentage, parents: Sequence[Key]) -> list[list[Row]]:
+        return self._find(parentage, parentage.table.described.key + parentage.on, parents, ())
+
+    def _addresses(self, parentage: Parentage, rows: list[Row]) -> Addresses:
+        table, key = parentage.table, parentage.table.described.key
         if _have_keys(rows, key):
             return key, [tuple(row[column] for column in key) for row in rows]
-        spellings = _distinct(rows, on)
-        if _distinct(self._rows.find(table, on, on, list(spellings.values())), on).keys() - spellings.keys():
-            raise Rejected(
-                f"{table.path} holds the keys of several parents equal in {', '.join(on)}; "
-                "give it a primary key, or the collation of their key"
-            )
-        return on, list(spellings.values())
+        if addresses := self._by_spelling(parentage, rows):
+            return addresses
+        raise Rejected(
+            f"{table.path} holds the keys of several parents equal in {', '.join(parentage.on)}; "
+            "give it a primary key, or the collation of their key"
+        )
+
+    def _by_spelling(self, parentage: Parentage, rows: list[Row]) -> Addresses | None:
+        """None if what they have in `on` would select other rows too."""
+        on, spellings = parentage.on, _distinct(rows, parentage.on)
+        selected = _distinct(self._rows.find(parentage.table, on, on, list(spellings.values())), on)
+        return None if selected.keys() - spellings.keys() else (on, list(spellings.values()))
 
     def _delete_all(self, parentage: Parentage, parents: Sequence[Key]) -> None:
-        self._rows.delete(parentage.table, *self._addresses(parentage, parents))
+        rows = list(chain.from_iterable(self._identified(parentage, parents)))
+        # Siblings that refer to each other must go in one statement. Without an index, each would scan.
+        together = None if parentage.table.needs_scan(parentage.on) else self._by_spelling(parentage, rows)
+        self._rows.delete(parentage.table, *(together or self._addresses(parentage, rows)))
 
     def _make_room(self, parentage: Parentage, given: list[tuple[Key, list[Row]]]) -> list[tuple[Key, list[Row]]]:
         """Delete the children that changed or went, and return those to add. The others keep their rows."""
@@ -123,7 +139,7 @@ def _grouped(parents: Sequence[Key], found: Iterable[Child]) -> list[list[Row]]:
 
 
 def _distinct(rows: Iterable[Row], columns: Columns) -> dict[str, Key]:
-    return {key_text(values): values for values in (tuple(row[column] for column in columns) for row in rows)}
+    return {to_json(values): values for values in (tuple(row[column] for column in columns) for row in rows)}
 
 
 def _have_keys(rows: Iterable[Row], key: Columns) -> bool:
