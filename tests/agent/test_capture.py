@@ -405,3 +405,27 @@ def test_the_hold_of_an_unpublishable_row_goes_with_the_row(world):
     crm.edit("DELETE FROM people")
     world.settle()
     assert crm.held() == []
+
+
+def test_a_changed_lookup_table_counts_as_a_change_to_the_blocks_that_use_it(world):
+    publish = publishes("people", "where = \"email | lookup('wanted', false)\"") + "[lookups.wanted]\na = true\n"
+    receive = receives("people", columns='email = "email", city = "city | lookup(\'towns\')"') + "[lookups.towns]\n"
+    crm = world.add("crm", PEOPLE + insert("a", "b"), publish)
+    erp = world.add("erp", PEOPLE, receive + "C = 'Old'")
+    world.settle()
+    crm.configure(publish + "b = true")
+    erp.configure(receive + "C = 'New'")
+    world.settle()
+    assert people(erp) == [("a", None, "New"), ("b", None, "New")]
+
+
+def test_rows_that_a_mistaken_delete_when_removed_come_back_once_it_is_corrected(world):
+    crm, erp = pair(world, rows=["a", "b", "c"])
+    erp.configure(receives("people", "delete_when = \"email != 'c'\""))
+    crm.edit("DELETE FROM people WHERE email = 'c'")
+    world.settle()
+    assert people(erp) == []
+    erp.edit(insert("b"))
+    erp.configure(receives("people", 'match = ["email"]'))
+    world.settle()
+    assert people(erp) == people(crm)

@@ -96,7 +96,7 @@ class Engine:
         """Act on what the file says now and did not say last time."""
         context, ledger = self.context, self.ledger
         for topic in {block.topic for block in self.settings.receive}:
-            blocks = [block.model_dump_json() for block in self.settings.receive if block.topic == topic]
+            blocks = [self.settings.wording(block) for block in self.settings.receive if block.topic == topic]
             if (before := ledger.fact(f"receiving {topic}", list[str], None)) != blocks:
                 if before is not None and not set(blocks) <= set(before):
                     ask_for_everything(context, topic)
@@ -113,7 +113,7 @@ class Engine:
     def look(self, table: Tracked, decision: Decision | None = None) -> Iterator[int]:
         """Capture one table's changes. Yields how many rows each step read. Nothing may be applied in between."""
         with self.at_work() as context:
-            blocks = [outflow.block.model_dump_json() for outflow in table.outflows]
+            blocks = [self.settings.wording(outflow.block) for outflow in table.outflows]
             is_new = self.ledger.fact(f"publishing {table.number}", list[str], None) != blocks
             is_new = is_new or self._is_relearning(table)
             mark = f"mark {table.number}"

@@ -14,7 +14,7 @@ from zspa.agent.links import Links
 from zspa.agent.match import identical, is_claimed, match_key, matching
 from zspa.agent.record import Entry, Record
 from zspa.agent.select import MISFITS, Arrival, Declined, Outcome, outcome_of
-from zspa.agent.step import Decider, Step
+from zspa.agent.step import Decider, Step, is_wanted_again
 from zspa.agent.strays import has_strays, is_stranger
 from zspa.agent.values import encode, key_texts, loosely, spelled
 from zspa.agent.versions import counter_of, covers
@@ -76,7 +76,7 @@ class Identifier:
         if ruling:
             self._follow(steps[0], ruling)
         else:
-            self._look_for_rows(unknown, [step for step in known if _revives(step)])
+            self._look_for_rows(unknown, [step for step in known if _revives(self._inflow, step)])
         return steps
 
     def _read_rows(self, steps: list[Step]) -> None:
@@ -259,6 +259,8 @@ def _is_about(step: Step, record: Record) -> bool:
     return record is step.record or any(record is twin for twin, _ in step.twins)
 
 
-def _revives(step: Step) -> bool:
+def _revives(inflow: Inflow, step: Step) -> bool:
     record, arrival = step.record, step.arrival
-    return bool(record and not record.alive and not arrival.is_delete and not covers(record.deleted, arrival.edits))
+    if not record or record.alive or arrival.is_delete:
+        return False
+    return not covers(record.deleted, arrival.edits) or is_wanted_again(inflow, record, arrival)

@@ -159,6 +159,11 @@ class AgentSettings(TrustingSettings):
         route = need.domain, need.topic
         return any(split_topic(block.topic) == route and not block.accept_unsealed for block in self.receive)
 
+    def wording(self, block: Publish | Receive) -> str:
+        """Changes whenever the block does, or a lookup table that it names."""
+        text = block.model_dump_json()
+        return text + "".join(repr(sorted(table.items())) for name, table in self.lookups.items() if name in text)
+
     @property
     def table_names(self) -> list[str]:
         return list(dict.fromkeys([*(one.table_name for one in self.publish), *(one.table for one in self.receive)]))

@@ -46,6 +46,12 @@ class Step(msgspec.Struct, gc=False):
     """Its result is something that not even the sender knows."""
 
 
+def is_wanted_again(inflow: Inflow, record: Record, arrival: Arrival) -> bool:
+    """Whether `delete_when` removed this very version, and holds no longer. Any other delete has an edit of its own."""
+    is_resync = arrival.change.action == "resync" and not inflow.table.published
+    return is_resync and not record.alive and record.deleted == arrival.edits
+
+
 class Decider:
     """The decisions of one receive block. They change steps, and no record."""
 
@@ -72,7 +78,9 @@ class Decider:
                 self._add(step, self._first_values(step))
             return
         for known in record, *(twin for twin, _ in step.twins):
-            step.edits, step.deleted = join(known.edits, step.edits), join(known.deleted, step.deleted)
+            step.edits = join(known.edits, step.edits)
+            if not is_wanted_again(self._inflow, known, arrival):
+                step.deleted = join(known.deleted, step.deleted)
         if arrival.is_foreign and arrival.is_delete:
             # Such a producer has seen none of our edits, so its delete covers all that came before it.
             step.deleted = join(step.deleted, tuple(one for one in step.edits if one[0] < arrival.change.counter))
