@@ -157,12 +157,35 @@ def test_a_listing_asks_nothing_for_each_parent_and_keeps_the_children_of_one_th
     assert [row["notes"] for page in pages for row in page] == [notes("b"), notes("c")]
 
 
-def test_mariadb_does_not_compare_each_child_with_each_parent_where_neither_has_an_index(place, connected):
-    erp = place("mariadb", "erp", [f"CREATE TABLE people (id {TEXT}, email TEXT)", tables(on=TEXT)[1]], "")
+@pytest.mark.parametrize("text", [TEXT, "VARCHAR(400)", "TEXT"])
+def test_mariadb_does_not_compare_each_child_with_each_parent_where_neither_has_an_index(place, connected, text):
+    erp = place("mariadb", "erp", [f"CREATE TABLE people (id {text}, email TEXT)", tables(on=text)[1]], "")
     erp.run("INSERT INTO people (id) SELECT seq FROM seq_1_to_500", "INSERT INTO notes (person) SELECT id FROM people")
     parentage = connected(erp)._families.parentage(FAMILIES, FAMILIES.children[0])
     plan = erp.run(f"EXPLAIN {parentage.source.statements.select(parentage.to_read(('words',)), ('id',))}")
     assert "ref" in [step[3] for step in plan]
+
+
+def test_mariadb_joins_by_the_whole_of_a_long_key_and_by_its_collation(place, connected):
+    text = "TEXT COLLATE utf8mb4_unicode_ci"
+    erp = place("mariadb", "erp", [f"CREATE TABLE people (id {text}, email TEXT)", tables(on=text)[1]], "")
+    spellings = {"ß" * 100: "SS" * 100, "ß" * 100 + "a": "ß" * 100 + "A", "ss" * 60: "ß" * 60, "ann": "ANN" + " " * 200}
+    for key, on in spellings.items():
+        erp.run(f"INSERT INTO people (id) VALUES ('{key}')", f"INSERT INTO notes VALUES (NULL, '{on}', '{key}')")
+    connector, rows = connected(erp), [{"id": key, "email": None, "notes": notes(key)} for key in spellings]
+    assert listed(connector) == connector.find(FAMILIES, ("id",), [(key,) for key in spellings]) == rows
+
+
+@pytest.mark.parametrize("index", ["words", "person"])
+def test_parents_without_an_index_are_not_scanned_for_each_page_of_children(place, connected, monkeypatch, index):
+    monkeypatch.setattr("zspa.agent.connectors.sql.among.PAGE_ROWS", 1)
+    schema = ["CREATE TABLE people (id TEXT, email TEXT)", tables(on=TEXT)[1], f"CREATE INDEX one ON notes ({index})"]
+    connector, asked, query = connected(place("sqlite", "erp", schema, "")), [], Session.query
+    keys = connector.add_rows(FAMILIES, [{"id": name, "notes": notes(name)} for name in "abcd"], [""] * 4)
+    monkeypatch.setattr(Session, "query", lambda self, sql, *rest: asked.append(sql) or query(self, sql, *rest))
+    for _ in range(3):
+        assert [row["notes"] for row in connector.find(FAMILIES, ("id",), keys)] == list(map(notes, "abcd"))
+    assert sum("JOIN" in sql for sql in asked) == 3
 
 
 def test_a_load_with_text_keys_does_not_scan_the_children_for_each_batch(place, connected, request):

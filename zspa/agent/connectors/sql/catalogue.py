@@ -26,6 +26,8 @@ class SqlTable(msgspec.Struct):
     readers: dict[str, Callable[[Any], Any]]
     indexed: set[str]
     """The columns with which an index starts."""
+    long: frozenset[str]
+    """The columns whose values may be too long for an index."""
     is_pageable: bool
     """Whether `>` on its key agrees with the key's order."""
 
@@ -96,5 +98,6 @@ class Catalogue:
             is_view=name in sa.inspect(connection).get_view_names(schema),
             readers={column["name"]: reader for column in found if (reader := database.reader(column))},
             indexed={*key[:1], *database.indexed(connection, schema, name)},
+            long=frozenset(column["name"] for column in found if database.is_long(column)),
             is_pageable=all(database.sorts_as_it_compares(column) for column in found if column["name"] in key),
         )

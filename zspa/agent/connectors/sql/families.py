@@ -92,10 +92,10 @@ class Families:
         )
 
     def _by_spelling(self, parentage: Parentage, rows: list[Row]) -> Addresses | None:
-        """None if what they have in `on` would select other rows too."""
+        """None if what they have in `on` would not select just them."""
         on, spellings = parentage.on, _distinct(rows, parentage.on)
         selected = _distinct(self._rows.find(parentage.table, on, on, list(spellings.values())), on)
-        return None if selected.keys() - spellings.keys() else (on, list(spellings.values()))
+        return (on, list(spellings.values())) if selected.keys() == spellings.keys() else None
 
     def _delete_all(self, parentage: Parentage, parents: Sequence[Key]) -> None:
         rows = list(chain.from_iterable(self._identified(parentage, parents)))

@@ -34,7 +34,7 @@ class Parentage:
         if not is_comparable:
             self._converters = list(map(converter, columns))
             return
-        self.join = Join(parent.statements, key, on, parent.needs_scan(key) and table.needs_scan(on))
+        self.join = Join(parent.statements, key, on, parent.needs_scan(key), table.needs_scan(on), parent.long)
         self._holders = self.join.holders
         readers = {name: parent.readers[k] for name, k in zip(self._holders, key, strict=True) if k in parent.readers}
         self.source = msgspec.structs.replace(

@@ -27,14 +27,17 @@ class SqlRows:
         With a `join` on `by`, it is their parents' keys that are `wanted`.
         """
         key, asked = table.described.key, join.holders if join else by
+        # Each statement would then read all parents, so there must be few, and a copy of the children is no gain.
+        scans_parents = bool(join and join.scans_parents)
         with self._session.transaction():
-            if table.needs_scan(by) and (copy := self._copies.copy_for(table, by, len(wanted))):
+            if table.needs_scan(by) and not scans_parents and (copy := self._copies.copy_for(table, by, len(wanted))):
                 keys = self._fetched(selects_among(copy.joined(join) if join else copy, key, asked, wanted, order))
                 # SQLite lets most primary keys be null.
                 if None not in chain(*keys):
                     by, asked, wanted = key, key, list(dict.fromkeys(keys))
             source = table.statements.joined(join) if join else table.statements
-            return self._fetched(selects_among(source, columns, asked, wanted, order, scanning=table.needs_scan(by)))
+            scanning = scans_parents or table.needs_scan(by)
+            return self._fetched(selects_among(source, columns, asked, wanted, order, scanning=scanning))
 
     def insert(self, table: SqlTable, key: Columns, rows: Sequence[Row]) -> list[Key]:
         """Returns what the rows have in `key`, if that names any columns."""

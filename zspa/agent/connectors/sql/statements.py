@@ -19,8 +19,10 @@ class Join(NamedTuple):
     parent: "Statements"
     key: Columns
     on: Columns
-    lacks_index: bool
-    """On both sides."""
+    scans_parents: bool
+    scans_children: bool
+    long: frozenset[str]
+    """The parent's columns that may be too long for an index."""
 
     @property
     def holders(self) -> Columns:
@@ -95,13 +97,15 @@ class Statements:
         if not (join := self._join):
             return self._table(*columns)
         own = [name for name in dict.fromkeys(columns) if name not in join.holders]
-        parents = join.parent._table(*join.key)
-        parent = (self._database.for_join(parents) if join.lacks_index else parents).alias("parent")
-        child = self._table(*own, *join.on).alias("child")
-        # SQLite takes the collation of the left side, and for a foreign key that of the parent.
-        is_theirs = sa.and_(*[parent.c[key] == child.c[on] for key, on in zip(join.key, join.on, strict=True)])
-        keys = [parent.c[key].label(holder) for key, holder in zip(join.key, join.holders, strict=True)]
-        return sa.select(*keys, *[child.c[name] for name in own]).join_from(parent, child, is_theirs).subquery("family")
+        parents, child = join.parent._table(*join.key), self._table(*own, *join.on).alias("child")
+        lacks_index, selects = join.scans_parents and join.scans_children, []
+        for part in self._database.for_join(parents, join.long) if lacks_index else [parents]:
+            parent = part.alias("parent")
+            # SQLite takes the collation of the left side, and for a foreign key that of the parent.
+            is_theirs = sa.and_(*[parent.c[key] == child.c[on] for key, on in zip(join.key, join.on, strict=True)])
+            keys = [parent.c[key].label(holder) for key, holder in zip(join.key, join.holders, strict=True)]
+            selects.append(sa.select(*keys, *[child.c[name] for name in own]).join_from(parent, child, is_theirs))
+        return sa.union_all(*selects).subquery("family")
 
     def _table(self, *columns: str) -> sa.TableClause:
         # Always quoted: no dialect's list of reserved words is whole.

@@ -1,6 +1,6 @@
 """What an agent asks of a SQL database, and the answers for one that we know nothing more of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -100,9 +100,13 @@ class Database:
         """Whether the types and collations on the two sides of this query go together. It finds no rows."""
         return True
 
-    def for_join(self, table: sa.TableClause) -> sa.FromClause:
-        """What to join in its place where no index serves, lest each row be compared with each."""
-        return table
+    def is_long(self, reflected: Any) -> bool:
+        """Whether a value may be too long for an index."""
+        return False
+
+    def for_join(self, table: sa.TableClause, long: Collection[str]) -> list[sa.FromClause]:
+        """Its rows, in parts to join in its place where no index serves, lest each row be compared with each."""
+        return [table]
 
     def bound(self, rows: list[Key]) -> list[Key]:
         """Rows of parameters, as the driver takes them."""

@@ -1,6 +1,6 @@
 """What is particular to MariaDB and MySQL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ import sqlalchemy as sa
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
 from zspa.errors import Error
+
+INDEXED_CHARACTERS = 100
 
 
 class MariaDB(Database):
@@ -35,7 +37,7 @@ class MariaDB(Database):
     def reflect(self, connection: sa.Connection, schema: str | None, table: str) -> list[Any]:
         from sqlalchemy.dialects.mysql.base import ischema_names
 
-        sql = f"SELECT column_name, data_type, is_nullable, column_default, extra FROM {about('columns')}"
+        facts = "column_name, data_type, is_nullable, column_default, extra, character_maximum_length"
         return [
             {
                 "name": name,
@@ -44,9 +46,10 @@ class MariaDB(Database):
                 "default": default,
                 "computed": "GENERATED" in extra,
                 "autoincrement": "auto_increment" in extra,
+                "length": length or 0,
             }
-            for name, kind, nullable, default, extra in connection.exec_driver_sql(
-                f"{sql} ORDER BY ordinal_position", (schema, table)
+            for name, kind, nullable, default, extra, length in connection.exec_driver_sql(
+                f"SELECT {facts} FROM {about('columns')} ORDER BY ordinal_position", (schema, table)
             )
         ]
 
@@ -79,9 +82,20 @@ class MariaDB(Database):
             raise
         return True
 
-    def for_join(self, table: sa.TableClause) -> sa.FromClause:
+    def is_long(self, reflected: Any) -> bool:
+        return bool(reflected["length"] > INDEXED_CHARACTERS)
+
+    def for_join(self, table: sa.TableClause, long: Collection[str]) -> list[sa.FromClause]:
+        parts = [sa.select(table)]
+        if cut := [column for column in table.c if column.name in long]:
+            # Cutting changes only the type of the values that are short anyway, to one that an index takes.
+            # A value is cut to that width to be looked up, so it leaves room for longer spellings, such as ss for ß.
+            most: sa.ColumnElement[int] = sa.literal_column(str(INDEXED_CHARACTERS))
+            is_short = sa.and_(*[sa.func.char_length(column) <= most for column in cut])
+            short = [sa.func.left(one, most + most).label(one.name) if one.name in long else one for one in table.c]
+            parts = [sa.select(*short).where(is_short), sa.select(table).where(~is_short)]
         # A subquery with a limit gets a temporary index. MariaDB's hash join loses rows where collations differ.
-        return sa.select(table).suffix_with(f"LIMIT {2**62}").subquery()
+        return [part.suffix_with(f"LIMIT {2**62}").subquery() for part in parts]
 
     def reader(self, reflected: Any) -> Callable[[Any], Any] | None:
         if isinstance(reflected["type"], sa.Time):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from zspa.agent.connectors.sql.catalogue import SqlTable
-from zspa.agent.connectors.sql.databases.mariadb import about
+from zspa.agent.connectors.sql.databases.mariadb import INDEXED_CHARACTERS, about
 from zspa.agent.connectors.sql.search_copies.base import Copy
 from zspa.agent.connectors.sql.search_copies.server import ServerCopies
 from zspa.errors import Unreachable
@@ -12,7 +12,6 @@ _ROWS = ("HANDLER_WRITE", "HANDLER_UPDATE")
 _TABLES = ("COM_ALTER_TABLE", "COM_RENAME_TABLE", "COM_FLUSH")
 # A row is counted before it waits for a lock, so the start and end of a wait must show too.
 _WAITS = ("INNODB_ROW_LOCK_WAITS", "INNODB_ROW_LOCK_CURRENT_WAITS")
-_INDEXED_CHARACTERS = 100
 # MySQL counts otherwise, and cascades are not counted at all. A log of statements would take the copy to the replicas,
 # which stop at the next statement once a restart has lost it.
 _IS_ALLOWED = f"""
@@ -42,9 +41,7 @@ class MariaDBCopies(ServerCopies):
 
     def _make(self, copy: Copy) -> None:
         table = copy.table
-        sql = f"SELECT column_name FROM {about('columns')} AND character_maximum_length > {_INDEXED_CHARACTERS}"
-        long = {column for (column,) in self._session.query(sql, (table.schema, table.name))}
-        by = ", ".join(self._quoted(column) + f"({_INDEXED_CHARACTERS})" * (column in long) for column in copy.by)
+        by = ", ".join(self._quoted(column) + f"({INDEXED_CHARACTERS})" * (column in table.long) for column in copy.by)
         # An index that is added afterwards would commit the transaction.
         self._run(
             f"CREATE TEMPORARY TABLE {copy.name} (PRIMARY KEY ({self._listed(table.described.key)}), KEY ({by})) "
