@@ -572,3 +572,17 @@ def test_messages_that_keep_waiting_do_not_fill_the_journal(world):
         erp.receive()
     assert erp.engine.ledger.one("SELECT count(*) FROM journal") < 120
     assert [event.event for event in trace.history(erp.engine, "Bill", "50")] == ["waiting"]
+
+
+def test_records_that_come_back_find_rows_that_were_entered_anew_under_each_others_keys(world, tries):
+    crm = world.add("crm", PEOPLE + insert("a", "b"), publishes("people", "where = \"city != 'Gone'\""))
+    erp = world.add("erp", PEOPLE, receives("people", MATCH))
+    world.settle()
+    crm.edit("UPDATE people SET city = 'Gone'")
+    world.settle()
+    erp.edit(insert("b", "a"))
+    crm.edit("UPDATE people SET city = 'C'")
+    world.settle()
+    crm.edit("UPDATE people SET name = email")
+    world.settle()
+    assert (people(erp), erp.dead, erp.deferred) == (people(crm), [], [])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from itertools import islice
 
 from zspa.agent.identify import LATER
 from zspa.agent.links import waiter
@@ -41,7 +42,9 @@ class Retries:
             elif outcome.fate == "waiting":
                 (self._later if outcome.reason == LATER else self._waiting)[outcome.behind].append(arrival)
         self._has_landed |= bool(landed)
-        due = [queue.popleft() for queue in self._later.values()]
+        # Where each stands behind another, one must go alone.
+        is_stuck = all(outcomes[arrival.position].reason == LATER for arrival in tried)
+        due = [queue.popleft() for queue in islice(self._later.values(), 1 if is_stuck else None)]
         self._later = defaultdict(deque, {mark: queue for mark, queue in self._later.items() if queue})
         for arrival in landed if self._waiting else ():
             due += self._waiting.pop(waiter(arrival.change.id), ())
