@@ -247,3 +247,22 @@ def test_triggers_never_fail_the_write_of_a_child_whose_column_is_wider_than_the
     mark = connector.changes(FAMILIES, None).mark
     erp.run("INSERT INTO notes (person) VALUES ('1'), ('99999999999'), (NULL)", "UPDATE notes SET person = '2'")
     assert [str(parent) for (parent,) in connector.changes(FAMILIES, mark).keys] == ["1", "2"]
+
+
+def test_triggers_never_fail_the_write_of_a_child_that_holds_no_number(place, connected):
+    erp = place("postgresql", "erp", tables(on="NUMERIC"), "")
+    connector = connected(erp)
+    mark = connector.changes(FAMILIES, None).mark
+    erp.run("INSERT INTO notes (person) VALUES ('NaN'), (1)")
+    assert connector.changes(FAMILIES, mark).keys == [(1,)]
+
+
+def test_triggers_fail_no_write_and_miss_none_once_the_key_is_widened(place, connected):
+    erp, wide = place("postgresql", "erp", tables(), ""), 2**40
+    connector = connected(erp)
+    mark = connector.changes(FAMILIES, None).mark
+    erp.run("ALTER TABLE people ALTER id TYPE BIGINT", "ALTER TABLE notes ALTER person TYPE BIGINT")
+    erp.run(f"INSERT INTO people (id) VALUES ({wide})")
+    everywhere = connector.changes(FAMILIES, mark)
+    erp.run(f"INSERT INTO notes (person) VALUES ({wide})")
+    assert everywhere.keys is None and connector.changes(FAMILIES, everywhere.mark).keys == [(wide,)]

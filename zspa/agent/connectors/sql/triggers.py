@@ -37,9 +37,9 @@ class ChangeLog(ABC):
         self._read: dict[str, tuple[str, list[Key]]] = {}
 
     def changes(self, table: str, sources: Sequence[Source], since: str | None) -> Changes:
-        log = f"{self._prefix}{_digest(table)}_{_digest(sources)}_v{Format.TRIGGER_LOG.version}"
-        triggers = self._triggers(log, sources)
         with self._session.transaction():
+            log = f"{self._prefix}{_digest(table)}_{_digest(self._shape(sources))}_v{Format.TRIGGER_LOG.version}"
+            triggers = self._triggers(log, sources)
             whole = {log, *triggers} <= {name for _, name in self._ours()}
             rows = self._session.query(f"SELECT * FROM {log} ORDER BY 1 LIMIT {MOST_KEYS}") if whole else []
         news = [row for row in rows if row[1] is None]
@@ -92,6 +92,10 @@ class ChangeLog(ABC):
         mark = os.urandom(8).hex()
         self._session.run_many(f"INSERT INTO {log} (mark) VALUES ({self.blank})", [(mark,)])
         return mark
+
+    def _shape(self, sources: Sequence[Source]) -> object:
+        """Once it differs, the log and its triggers are made anew."""
+        return sources
 
     def _table(self, source: Source) -> str:
         return ".".join(self._quote(part) for part in source[:2] if part)
@@ -161,14 +165,13 @@ class PostgreSQLLog(ChangeLog):
         triggers = {}
         for position, source in enumerate(sources):
             name, table = f"{log}_{position}", self._table(source)
-            note = self._note_fitted if position else self._note
             # It runs with our rights, so that the solution's own users need none on the log.
             triggers[name] = (
                 f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
                 f"SET search_path FROM CURRENT AS $zspa$ DECLARE fitted {log}; BEGIN "
                 f"IF TG_OP = 'TRUNCATE' THEN INSERT INTO {log} DEFAULT VALUES; RETURN NULL; END IF; "
-                f"IF TG_OP <> 'INSERT' THEN {note(log, 'OLD', source[2])} END IF; "
-                f"IF TG_OP <> 'DELETE' THEN {note(log, 'NEW', source[2])} END IF; RETURN NULL; END $zspa$"
+                f"IF TG_OP <> 'INSERT' THEN {self._note(log, 'OLD', source[2])} END IF; "
+                f"IF TG_OP <> 'DELETE' THEN {self._note(log, 'NEW', source[2])} END IF; RETURN NULL; END $zspa$"
             )
             for suffix, events, each in ("row", "INSERT OR UPDATE OR DELETE", "ROW"), ("all", "TRUNCATE", "STATEMENT"):
                 triggers[f"{name}_{suffix}"] = (
@@ -177,13 +180,18 @@ class PostgreSQLLog(ChangeLog):
                 )
         return triggers
 
-    def _note_fitted(self, log: str, row: str, on: Sequence[str]) -> str:
-        """A value that does not fit the parent's key names no parent, and must not fail the solution's own write."""
-        slots = [f"key{position}" for position in range(len(on))]
-        fit = "".join(f"fitted.{slot} := {row}.{self._quote(name)}; " for slot, name in zip(slots, on, strict=True))
+    def _note(self, log: str, row: str, key: Sequence[str]) -> str:
+        """What does not fit the log must not fail the solution's own write. It names no parent, or the shape is new."""
+        slots = [f"key{position}" for position in range(len(key))]
+        fit = "".join(f"fitted.{slot} := {row}.{self._quote(name)}; " for slot, name in zip(slots, key, strict=True))
         # The insert stays outside the block, where it would use up a transaction id for each row.
-        misfit = "EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN fitted.key0 := NULL;"
-        return f"BEGIN {fit}{misfit} END; {self._note(log, 'fitted', slots)}"
+        return f"BEGIN {fit}EXCEPTION WHEN OTHERS THEN fitted.key0 := NULL; END; {super()._note(log, 'fitted', slots)}"
+
+    def _shape(self, sources: Sequence[Source]) -> object:
+        sql = "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s"
+        # As a parameter, the name needs no doubled percent sign.
+        keys = [(self._table(source).replace("%%", "%"), column) for source in sources for column in source[2]]
+        return sources, [self._session.query(sql, key) for key in keys]
 
     def _start(self, table: str, log: str, sources: Sequence[Source], installed: bool) -> str:
         with self._session.transaction(writing=True):
