@@ -1,5 +1,6 @@
 """What is particular to SQL solutions, on each database."""
 
+import json
 import secrets
 import socket
 import sqlite3
@@ -113,6 +114,24 @@ def test_a12_endless_dates_and_months_arrive_unchanged(world, place):
     world.settle()
     listing = "SELECT t\\:\\:text FROM t ORDER BY id"
     assert (target.member.reasons, target.run(listing)) == ([], source.run(listing))
+
+
+def test_json_that_its_sender_keeps_as_text_becomes_a_document_and_a_json_string_stays_one(world, place):
+    documents = [{"sizes": [1, 2]}, ["a"], "plain", '{"twice": "encoded"}', '"quoted"', "[not json"]
+    rows = ", ".join(f"({at}, $${json.dumps(one)}$$)" for at, one in enumerate(documents))
+    mapping = 'map = { id = "id", kept = "kept", text = "text" }'
+    source = place(
+        "postgresql",
+        "source",
+        ["CREATE TABLE t (id INT PRIMARY KEY, kept JSONB, text TEXT)"],
+        '[[publish]]\nobject = "t"\ntopic = "t"\nfields = ["kept", "text"]',
+    )
+    source.run(f"INSERT INTO t (id, text) VALUES {rows}", "UPDATE t SET kept = CAST(text AS JSONB)")
+    table = "CREATE TABLE t (id INT PRIMARY KEY, kept JSONB, text JSONB)"
+    target = place("postgresql", "target", [table], f'[[receive]]\ntopic = "t"\ntable = "t"\n{mapping}')
+    world.settle()
+    assert target.run("SELECT kept, text FROM t ORDER BY id") == [(one, one) for one in documents]
+    assert target.member.drift(repair=False).drifted == 0
 
 
 def as_role(place, toml, *grants):

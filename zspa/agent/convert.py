@@ -6,9 +6,11 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from zspa.agent.connectors.tables import Column, Kind
 from zspa.agent.spellings import read_moment, read_number, read_time
-from zspa.agent.values import to_json
+from zspa.agent.values import decode_spelled, to_json
 from zspa.errors import Invalid
 
 MAX_DIGITS = 1000
@@ -69,6 +71,14 @@ def to_bytes(value: Any) -> bytes:
     return value if isinstance(value, bytes) else to_text(value).encode()
 
 
+def to_document(value: Any) -> Any:
+    """Most solutions keep JSON as text. Text that only spells a number or a truth may well be meant as text."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+        with suppress(msgspec.DecodeError, ArithmeticError, RecursionError):
+            return decode_spelled(value)
+    return value
+
+
 _CONVERSIONS: dict[Kind, tuple[type, Callable[[Any], Any], str]] = {
     "text": (str, to_text, "text"),
     "integer": (int, to_integer, "a whole number"),
@@ -89,7 +99,7 @@ def fitting_type(column: Column) -> type | None:
 def converter(column: Column) -> Callable[[Any], Any]:
     """A function that fits values to `column`, and raises `Invalid` for one that does not fit."""
     if column.kind not in _CONVERSIONS:
-        return lambda value: value
+        return to_document if column.kind == "json" else lambda value: value
     fitting, conversion, wanted = _CONVERSIONS[column.kind]
 
     def convert(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """What is particular to PostgreSQL."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from zspa.agent.connectors.base import Premature, Rejected
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
 from zspa.agent.connectors.tables import Key
+from zspa.agent.convert import to_document
+from zspa.agent.values import to_json
 from zspa.errors import Error
 
 
@@ -61,6 +63,9 @@ class PostgreSQL(Database):
         cursor.executemany(sql, rows, returning=True)
         return [tuple(result.fetchone()) for result in cursor.results()]
 
+    def reader(self, reflected: Any) -> Callable[[Any], Any] | None:
+        return _unmistakable if isinstance(reflected["type"], sa.JSON) else None
+
     def stream(self, connection: Any) -> Any:
         return connection.cursor("zspa_listing")
 
@@ -78,3 +83,8 @@ class PostgreSQL(Database):
         if state.startswith(("P0", "44", "428", "54")) or "violates row-level security" in text:
             return Rejected(text)
         return Premature(text) if state in ("23503", "23505") else super().failure(error, text)
+
+
+def _unmistakable(document: Any) -> Any:
+    """A JSON string that itself spells JSON is quoted once more, since a receiver's JSON column reads such text."""
+    return document if to_document(document) is document else to_json(document)
