@@ -448,6 +448,16 @@ def test_a_padded_reference_finds_the_key_that_is_padded_alike_or_else_the_bare_
     assert bosses == [("Ann", "Ann"), ("Bo", "Ann"), ("Cy", "Ann"), ("Di", "Cy")]
 
 
+def test_a_reference_in_a_column_of_fractions_finds_the_whole_number(world):
+    schema = "CREATE TABLE staff (id INTEGER PRIMARY KEY, name TEXT, boss REAL);"
+    publish = '[[publish]]\nobject = "staff"\ntopic = "staff"\nfields = ["name", "boss"]\n'
+    receive = """[[receive]]\ntable = "staff"\ntopic = "staff"\nmap = { name = "name", boss = "link('staff', boss)" }"""
+    world.add("crm", schema + "INSERT INTO staff VALUES (10, 'Ann', NULL), (20, 'Bo', 10);", publish)
+    erp = world.add("erp", schema, receive + "\n")
+    world.settle()
+    assert erp.query("SELECT * FROM staff") == [(1, "Ann", None), (2, "Bo", 1)]
+
+
 def test_text_that_is_not_utf8_costs_only_its_row(world):
     _, erp = pair(world, insert("a") + "INSERT INTO people (name) VALUES (CAST(x'4dfc6c6c6572' AS TEXT));")
     world.settle()

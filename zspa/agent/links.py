@@ -1,6 +1,7 @@
 """Which local row is which record: ids, their aliases, and `link()`."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -161,8 +162,8 @@ class Linker(Scope):
         if None in key or "" in key:
             return None
         name, record = self._look_up(kind, key)
-        if record is None and (bare := unpadded(key)) != key:
-            # A CSV file's keys lose their padding, but the columns that refer to them keep it.
+        if record is None and key_text(bare := tuple(map(_whole, unpadded(key)))) != key_text(key):
+            # A CSV file's keys lose their padding, but the columns that refer to them keep it. And 1.0 refers to 1.
             record = self._look_up(kind, bare)[1]
         if record is None or not record.alive:
             self.missing.add(name)
@@ -179,6 +180,10 @@ class Linker(Scope):
         if name not in self._found:
             self._found[name] = linked_record(self._context, name)
         return name, self._found[name]
+
+
+def _whole(part: Any) -> Any:
+    return part.to_integral_value() if isinstance(part, Decimal) and part == part.to_integral_value() else part
 
 
 def waiter(name: str) -> str:
