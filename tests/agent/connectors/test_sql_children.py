@@ -188,6 +188,22 @@ def test_parents_without_an_index_are_not_scanned_for_each_page_of_children(plac
     assert sum("JOIN" in sql for sql in asked) == 3
 
 
+def test_postgresql_looks_up_the_whole_of_each_key_in_a_table_that_has_grown(place, connected):
+    # Without statistics, as during a first load.
+    table = "CREATE TABLE people (shop TEXT, id TEXT, PRIMARY KEY (shop, id)) WITH (autovacuum_enabled = false)"
+    erp = place("postgresql", "erp", [table, "INSERT INTO people SELECT 'x', generate_series(1, 1000)"], "")
+    connector, key = connected(erp), ("shop", "id")
+    search = Selection("people", key, key), key, [("x", str(number)) for number in range(1, 65)]
+    for _ in range(20):
+        connector.find(*search)
+    erp.run("INSERT INTO people SELECT 'x', generate_series(1001, 40000)")
+    rows_read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'people'"
+    with connector.transaction():
+        [(before,)] = connector._session.query(rows_read)
+        assert len(connector.find(*search)) == 64
+        assert connector._session.query(rows_read)[0][0] - before < 100
+
+
 def test_a_load_with_text_keys_does_not_scan_the_children_for_each_batch(place, connected, request):
     connector, counted = connected(place("sqlite", "erp", tables(TEXT, TEXT), "")), request.getfixturevalue("scans")
     for name in "abcdefgh":

@@ -68,7 +68,7 @@ class Statements:
         wanted: sa.ColumnElement[Any]
         if len(by) == 1:
             wanted = table.c[by[0]].in_([self._blank() for _ in range(count)])
-        elif scanning:
+        elif scanning or self._database.prefers_row_lists:
             compared = [table.c[name] for name in by]
             rows = ", ".join([f"({', '.join(_BLANK * len(by))})"] * count)
             wanted = sa.tuple_(*compared).op("IN")(self._database.row_list(compared, sa.literal_column(rows)))

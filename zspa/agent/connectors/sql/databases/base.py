@@ -42,6 +42,8 @@ class Database:
     begin_writing: Sequence[str] = ()
     serial_keys = False
     """Whether a cursor tells the serial number that an insert was given."""
+    prefers_row_lists = False
+    """Whether `row_list` is also the better way to ask where an index serves."""
 
     def engine(self, url: sa.URL, base: Path) -> sa.Engine:
         if self.driver and "+" not in url.drivername:

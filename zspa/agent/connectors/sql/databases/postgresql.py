@@ -12,6 +12,8 @@ from zspa.agent.convert import to_document
 from zspa.agent.values import to_json
 from zspa.errors import Error
 
+_MOST_PREPARED_VALUES = 8
+
 
 class PostgreSQL(Database):
     driver = "psycopg"
@@ -25,6 +27,8 @@ class PostgreSQL(Database):
         # An edit made while we write the same row then fails our transaction, instead of passing for our own.
         "SET default_transaction_isolation = 'repeatable read'",
     )
+    # Given alternatives that share a part, such as one shop, it may look up only that and try them on every row.
+    prefers_row_lists = True
 
     def __init__(self) -> None:
         self._checksums: dict[object, tuple[object, object]] = {}
@@ -57,6 +61,11 @@ class PostgreSQL(Database):
         # A plain list is tried row by row. The first row, all null, gives the others the columns' types.
         typed = [sa.select(column).where(sa.false()).correlate(None).scalar_subquery() for column in columns]
         return sa.tuple_(sa.func.VALUES(*typed), rows)
+
+    def fetch(self, cursor: Any, sql: str, parameters: Key) -> list[Any]:
+        # A prepared search for many values keeps the plan of a table that was small then, and scans it as it grows.
+        cursor.execute(sql, parameters, prepare=None if len(parameters) <= _MOST_PREPARED_VALUES else False)
+        return list(cursor.fetchall()) if cursor.description else []
 
     def insert(self, cursor: Any, sql: str, rows: list[Key], serial: bool) -> list[Key]:
         # Pipelined: one round trip for all.
