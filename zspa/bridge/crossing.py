@@ -11,7 +11,8 @@ from zspa.bridge.carrier import BATCH, Carrier
 from zspa.bridge.settings import Way
 from zspa.bus.domain import Domain, Subscription
 from zspa.bus.names import BACKPLANE
-from zspa.errors import Error, NotFound
+from zspa.bus.options import SubscriptionKeywords
+from zspa.errors import Error, Invalid, NotFound
 from zspa.formats import Format
 from zspa.identity.files import write_private
 from zspa.kinds.duty import Duty
@@ -20,6 +21,7 @@ from zspa.kinds.site import Place
 log = logging.getLogger(__name__)
 
 _LOOK_AT_TARGET_SECONDS = 5.0
+_LOCK_SECONDS = 7 * 24 * 3600.0
 
 
 class _Target(msgspec.Struct):
@@ -31,6 +33,18 @@ class _Target(msgspec.Struct):
 def _history_of(domain: Domain) -> str:
     """A domain that was set up afresh, and joined again, differs in its identity alone."""
     return f"{domain.identity} {domain.history}"
+
+
+def _subscribe(source: Domain, topic: str, name: str, repeating: bool) -> Subscription:
+    """A batch keeps its locks however slow the line is, since a publisher gives up by itself once nothing moves."""
+    options = SubscriptionKeywords(
+        prefetch=3 * BATCH, expired="discard" if topic == BACKPLANE or repeating else "dead-letter"
+    )
+    try:
+        return source.subscribe(topic, name, **(options | {"max_lock": _LOCK_SECONDS}))
+    except Invalid:
+        # RabbitMQ allows no lock so long.
+        return source.subscribe(topic, name, **options)
 
 
 class Crossing(Duty):
@@ -70,9 +84,7 @@ class Crossing(Duty):
         """Until there is no more, and then True; or False as soon as the target needs something else."""
         topic = self.way.topic
         # The subscription comes first, so that the source keeps everything while the target is away.
-        async with source.subscribe(
-            topic, name, prefetch=3 * BATCH, expired="discard" if topic == BACKPLANE or repeating else "dead-letter"
-        ) as subscription:
+        async with _subscribe(source, topic, name, repeating) as subscription:
             try:
                 target = self._find(self.way.target)
                 await target.connected()
