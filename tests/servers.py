@@ -107,6 +107,8 @@ def mariadb():
     mariadbd, install = program("mariadbd"), program("mariadb-install-db")
     with closing(DatabaseServer("mysql", "pymysql", "root", "mysql")) as server:
         shared = ["--no-defaults", f"--datadir={server.folder}/data", "--innodb-log-file-size=8M"]
+        # A server that starts deletes the temporary tables that it finds, those of other servers too.
+        shared.append(f"--tmpdir={server.folder}")
         server.prepare(install, *shared, "--auth-root-authentication-method=normal", "--skip-test-db")
         own = [
             f"--socket={server.folder}/socket",
