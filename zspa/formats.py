@@ -30,6 +30,7 @@ class Format(Enum):
     PORT = "broker's port", 1
     ENGINE_JOURNAL = "journal on an engine", 1
     BRIDGE_HISTORY = "bridge's memory of its target", 1
+    BRIDGE_SENDERS = "bridge's memory of ids", 1
     PROXY_CACHE = "proxy's cache", 1
     CONTACT = "contact of a running actor", 1
     OPERATOR_KEY = "operator's key", 1

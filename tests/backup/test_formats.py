@@ -12,6 +12,7 @@ from brokers.adapter.engine import Name
 from brokers.adapter.pages import Binder
 from tests.backup.sample import SAMPLES, upgraded
 from tests.sites import free_port
+from zspa.bridge.senders import RecentSenders
 from zspa.cli.launching.workbenches import Entrance
 from zspa.cli.reaching.presence import LockFile
 from zspa.errors import Damaged
@@ -62,6 +63,7 @@ IN_THE_SAMPLE = {
 ELSEWHERE = {
     Format.CONTACT: lambda folder: (file(folder / "contact.json"), Contact.read(folder)),
     Format.WORKBENCH: lambda folder: (file(folder / "workbench.json"), Entrance.read(folder)),
+    Format.BRIDGE_SENDERS: lambda folder: (file(folder / "new"), RecentSenders(folder).first_users([], 0)),
     Format.ENGINE_JOURNAL: lambda _: Binder(Name("orders", "billing"))._decode(msgspec.msgpack.encode([99, {}])),
 }
 

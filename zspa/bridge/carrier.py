@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Sequence
 
 from msgspec.structs import replace
 
+from zspa.bridge.senders import RecentSenders
 from zspa.bus.domain import Delivery, Domain
-from zspa.bus.message import DUPLICATE_SECONDS, Message, Properties
+from zspa.bus.message import Message, Properties
 from zspa.errors import Full, Invalid, LockLost, TooLarge
 from zspa.trust.sealing import VIA
 
 BATCH = 2000
-_REMEMBERED_IDS = 100_000
 
 
 def mark_of(domain: Domain) -> str:
@@ -20,48 +20,34 @@ def mark_of(domain: Domain) -> str:
     return hashlib.blake2b(domain.identity.encode(), digest_size=6).hexdigest()
 
 
-class RecentSenders:
-    """Who has lately used which id. A target sees only the bridge as sender, and would drop a second use."""
-
-    def __init__(self) -> None:
-        self._new: dict[str, str] = {}
-        self._old: dict[str, str] = {}
-        self._turned_at = time.monotonic()
-
-    def age(self, now: float) -> None:
-        if len(self._new) >= _REMEMBERED_IDS or now - self._turned_at > DUPLICATE_SECONDS:
-            self._old = self._new if now - self._turned_at < 2 * DUPLICATE_SECONDS else {}
-            self._new, self._turned_at = {}, now
-
-    def first(self, message_id: str, sender: str) -> str:
-        return self._old.get(message_id) or self._new.setdefault(message_id, sender)
-
-
 class Carrier:
     """A message's `via` lists the domains that it has left, and it is never carried into one of those."""
 
-    def __init__(self, topic: str) -> None:
+    def __init__(self, topic: str, senders: RecentSenders) -> None:
         self.carried = 0
         self._topic = topic
-        self._senders = RecentSenders()
+        self._senders = senders
 
     async def carry(self, deliveries: Sequence[Delivery], source: Domain, target: Domain) -> None:
         """Each is settled only once the target has confirmed it. A source hands out one message per key at a time."""
         here, there = mark_of(source), mark_of(target)
         first_mark: Properties = {VIA: here}
-        leaving = []
-        self._senders.age(time.monotonic())
+        bound, uses, leaving = [], [], []
         for delivery in deliveries:
             message = delivery.message
             via = str(message.properties[VIA]).split() if VIA in message.properties else None
-            origin = via[0] if via else delivery.sender
             if via and there in via:
                 await _unless_lost(delivery.discard("came from there"))
-            elif self._senders.first(message.id, origin) != origin:
+            else:
+                bound.append((delivery, {VIA: " ".join([*via, here])} if via else first_mark))
+                uses.append((message.id, via[0] if via else delivery.sender))
+        first_users = self._senders.first_users(uses, time.time())
+        for (delivery, mark), (_, origin), first in zip(bound, uses, first_users, strict=True):
+            if first != origin:
                 description = "another sender has just used the same id; replay it in 20 minutes"
                 await _unless_lost(delivery.dead_letter("id in use", description))
             else:
-                mark = {VIA: " ".join([*via, here])} if via else first_mark
+                message = delivery.message
                 leaving.append((delivery, replace(message, properties=message.properties | mark)))
         await self._publish(leaving, target)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from zspa.bridge.carrier import BATCH, Carrier
+from zspa.bridge.senders import RecentSenders
 from zspa.bridge.settings import Way
 from zspa.bus.domain import Domain, Subscription
 from zspa.bus.names import BACKPLANE
@@ -50,9 +51,10 @@ def _subscribe(source: Domain, topic: str, name: str, repeating: bool) -> Subscr
 class Crossing(Duty):
     def __init__(self, way: Way, find: Callable[[str], Domain], place: Place) -> None:
         super().__init__(f"carrying {way.topic} to {way.target}")
-        self.way, self.carrier = way, Carrier(way.topic)
+        name = f"{way.target} {way.topic}"
+        self.way, self.carrier = way, Carrier(way.topic, RecentSenders(place.folder / "senders" / name))
         self._find = find
-        self._history_file = place.folder / "histories" / f"{way.target} {way.topic}"
+        self._history_file = place.folder / "histories" / name
 
     async def serve(self) -> None:
         await self.cross(forever=True)

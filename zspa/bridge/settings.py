@@ -25,6 +25,8 @@ class Way(NamedTuple):
 
 
 class BridgeSettings(TrustingSettings):
+    transient_files = ("senders/*",)
+
     source: DomainName = Field(alias="from")
     target: DomainName = Field(alias="to")
     topics: list[TopicName] = Field(default_factory=list)
