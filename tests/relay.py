@@ -34,7 +34,7 @@ class Relay:
 
     async def _pump(self, reader, writer, is_answer):
         with suppress(OSError):
-            while data := await reader.read(2**16):
+            while data := await reader.read(min(2**16, (self.bytes_per_second or 2**24) // 20)):
                 if not (self.frozen or (is_answer and self.drops_answers)):
                     writer.write(data)
                 if self.bytes_per_second:

@@ -12,6 +12,7 @@ import zspa
 from tests.relay import relay_to
 from tests.waiting import eventually
 from zspa import Message
+from zspa.actors.transport.frames import PIECE_BYTES
 from zspa.testing.contract.steps import NAME, TOPIC, consume, drain, publish, report, take, texts
 
 
@@ -123,3 +124,15 @@ async def test_a_pool_of_tasks_takes_what_it_can_work_on_and_leaves_the_rest_to_
         await asyncio.gather(*(anext(subscription) for _ in range(40)))
         await subscription.wake_deferred()
         assert 40 <= (await report(shop)).locked < 100
+
+
+@pytest.mark.parametrize("way", ["up", "down"])
+async def test_a_link_on_which_a_whole_piece_looks_like_silence_gets_short_ones(broker, monkeypatch, way):
+    monkeypatch.setattr("zspa.actors.transport.dialer.TICK_SECONDS", 0.15)
+    monkeypatch.setattr("zspa.actors.transport.dialer._MOST_SILENT_TICKS", 11)
+    large = Message(bytes(PIECE_BYTES))
+    async with relay_to(broker.url) as relay:
+        far = await (await broker.node("far")).join(relay.redirect(await broker.invite("far")))
+        relay.bytes_per_second = PIECE_BYTES // 3
+        await publish(far if way == "up" else broker.domain, large)
+        assert await (broker.domain if way == "up" else far).peek(TOPIC) == [large]

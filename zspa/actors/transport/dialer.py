@@ -65,7 +65,7 @@ class Dialer:
         """Lost without a word when there is no connection: a protocol counts on its own confirmations only."""
         if self._socket and self.connected:
             self._mute_ticks = 0
-            for frame in frames.split(payload):
+            for frame in frames.split(payload, self._hello.piece_bytes):
                 self._socket.send(frame)
 
     def ask_again(self) -> None:
@@ -120,6 +120,8 @@ class Dialer:
         self._silent_ticks = self._mute_ticks = self._age_ticks = 0
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         dealer.connect(f"tcp://{self._address.endpoint}")
+        may_be_slow = self._patience_ticks > _SILENT_TICKS
+        self._hello.piece_bytes = frames.SHORT_PIECE_BYTES if may_be_slow else frames.PIECE_BYTES
         self._socket.send(frames.frame(Kind.HELLO, self._hello))
 
     def _on_event(self, event: int, value: int) -> None:

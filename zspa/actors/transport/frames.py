@@ -11,6 +11,8 @@ from zspa.errors import Error
 VERSION = 1
 PIECE_BYTES = 128 * 1024
 """Payloads travel in pieces, so that a large one neither looks like silence on a slow link nor holds up other peers."""
+SHORT_PIECE_BYTES = 16 * 1024
+"""For a link that has fallen silent, perhaps because a whole piece takes too long."""
 MAX_FRAME_BYTES = PIECE_BYTES + 1024
 
 Decoded = TypeVar("Decoded")
@@ -38,6 +40,8 @@ class Hello(msgspec.Struct, array_like=True):
     """Random for each run of a node, which tells a twin from a second connection."""
     dialer: Token
     """The same across one dialer's reconnections."""
+    piece_bytes: Annotated[int, msgspec.Meta(ge=SHORT_PIECE_BYTES, le=PIECE_BYTES)] = PIECE_BYTES
+    """For both ways."""
 
 
 class Goodbye(msgspec.Struct, array_like=True):
@@ -76,12 +80,12 @@ def read_frame(data: memoryview) -> tuple[int, msgspec.Raw]:
     return parsed.kind, parsed.content
 
 
-def split(payload: bytes) -> Iterator[bytes]:
+def split(payload: bytes, piece_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
     """The frames that carry a payload: any number of pieces, then the data frame that ends it."""
     rest = memoryview(payload)
-    while len(rest) > PIECE_BYTES:
-        yield frame(Kind.PIECE, rest[:PIECE_BYTES])
-        rest = rest[PIECE_BYTES:]
+    while len(rest) > piece_bytes:
+        yield frame(Kind.PIECE, rest[:piece_bytes])
+        rest = rest[piece_bytes:]
     yield frame(Kind.DATA, rest)
 
 
@@ -96,7 +100,7 @@ class Assembly:
     def add(self, content: msgspec.Raw) -> None:
         piece = decode(_BYTES, content)
         self.size += len(piece)
-        if len(piece) != PIECE_BYTES or self.size > self._limit_bytes:
+        if len(piece) < SHORT_PIECE_BYTES or self.size > self._limit_bytes:
             raise Malformed(f"a payload came in short pieces, or is larger than {self._limit_bytes} bytes")
         self._pieces.append(piece)
 

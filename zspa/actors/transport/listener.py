@@ -40,10 +40,10 @@ class Connection:
         self.silent_ticks = 0
         self.challengers: list[Connection] = []
         """Other processes with our key, which wait to hear whether this one is alive."""
-        self._listener = listener
+        self._listener, self._piece_bytes = listener, hello.piece_bytes
 
     def send(self, payload: bytes) -> None:
-        for frame in frames.split(payload):
+        for frame in frames.split(payload, self._piece_bytes):
             self._listener.send(self, frame)
 
     def close(self, reason: Error) -> None:
