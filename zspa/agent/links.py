@@ -183,7 +183,7 @@ class Linker(Scope):
 
 
 def _whole(part: Any) -> Any:
-    return part.to_integral_value() if isinstance(part, Decimal) and part == part.to_integral_value() else part
+    return whole if isinstance(part, Decimal) and part == (whole := part.to_integral_value()) else part
 
 
 def waiter(name: str) -> str:

@@ -189,8 +189,11 @@ class PostgreSQLLog(ChangeLog):
 
     def _shape(self, sources: Sequence[Source]) -> object:
         sql = "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s"
-        # As a parameter, the name needs no doubled percent sign.
-        keys = [(self._table(source).replace("%%", "%"), column) for source in sources for column in source[2]]
+        keys = [
+            (".".join(self._session.spelled(part) for part in (schema, table) if part), column)
+            for schema, table, columns, _ in sources
+            for column in columns
+        ]
         return sources, [self._session.query(sql, key) for key in keys]
 
     def _start(self, table: str, log: str, sources: Sequence[Source], installed: bool) -> str:
