@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zspa
-from zspa.agent.connectors.tables import Column, Table
+from zspa.agent.connectors.tables import Column, ForeignKey, Table
 from zspa.agent.expressions import Expression, Scope
 from zspa.agent.settings import AgentSettings
 from zspa.cli.drafting.mapping import Source, propose
@@ -35,7 +35,8 @@ def proposed(bodies, **kinds):
 
 def table(*columns, references=None, **required):
     named = dict.fromkeys(("id", *columns), Column()) | dict.fromkeys(required, Column(required=True))
-    return Table(named, ("id",), reuses_keys=True, references=references or {})
+    keys = tuple(ForeignKey((column,), parent, ("id",)) for column, parent in (references or {}).items())
+    return Table(named, ("id",), reuses_keys=True, foreign_keys=keys)
 
 
 def blocks(source, target):

@@ -17,6 +17,13 @@ Columns = tuple[str, ...]
 Kind = Literal["any", "text", "integer", "decimal", "float", "boolean", "date", "time", "datetime", "bytes", "json"]
 
 
+class Unreadable(msgspec.Struct, frozen=True):
+    """In a listed row, stands for a value that the solution cannot give. The row is held, and the others go on."""
+
+    cause: str
+    """It quotes no value."""
+
+
 class Column(msgspec.Struct, frozen=True):
     """A received value is converted to the column's `kind` before the connector sees it."""
 
@@ -27,6 +34,16 @@ class Column(msgspec.Struct, frozen=True):
     """A datetime keeps its time zone. Otherwise one that has a zone is stored as UTC."""
     as_text: bool = False
     """Dates and times are stored as ISO 8601 text, so text that is such already stays as it was spelled."""
+    generated: bool = False
+    """The solution computes it, and takes no value for it."""
+
+
+class ForeignKey(msgspec.Struct, frozen=True):
+    columns: Columns
+    table: str
+    """The table that they point to, as `Connector.tables` names it."""
+    referred: Columns
+    """Its columns, in the same order. Often its key, but any unique columns will do."""
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -41,8 +58,14 @@ class Table(msgspec.Struct, frozen=True):
     """Keys are serial numbers, so a row that appears under the key of a deleted one is another record."""
     recycles_keys: bool = False
     """It even gives such a key out again by itself."""
-    references: dict[str, str] = msgspec.field(default_factory=dict)
-    """The table that each referring column points to."""
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    """Of a partitioned table, also those that are declared on its partitions."""
+    is_view: bool = False
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The table that each column points to, if it does so alone."""
+        return {one.columns[0]: one.table for one in self.foreign_keys if len(one.columns) == 1}
 
 
 class Children(msgspec.Struct, frozen=True):

@@ -59,9 +59,8 @@ class Catalogue:
         return self._tables[table]
 
     def names(self) -> list[str]:
-        with self._session.explained():
-            inspector = sa.inspect(self._session.engine)
-            names = inspector.get_table_names() + inspector.get_view_names()
+        with self._session.explained(), self._session.engine.connect() as connection:
+            names = self._session.database.names(connection)
         return sorted(name for name in names if not name.startswith("zspa_"))
 
     def reflect(self, table: str) -> SqlTable | None:
@@ -87,15 +86,16 @@ class Catalogue:
         serial = any(key == (one["name"],) and database.is_serial(connection, name, one) for one in found)
         if serial:
             columns[key[0]] = Column("integer")
-        references = database.references(connection, schema, name)
+        foreign_keys = tuple(database.foreign_keys(connection, schema, name))
+        is_view = name in sa.inspect(connection).get_view_names(schema)
         recycles = serial and database.recycles_keys(connection, name)
         return SqlTable(
             schema,
             name,
             ".".join(self._session.spelled(part) for part in (schema, name) if part),
-            Table(columns, key, reuses_keys=serial, recycles_keys=recycles, references=references),
+            Table(columns, key, reuses_keys=serial, recycles_keys=recycles, foreign_keys=foreign_keys, is_view=is_view),
             Statements(self._session, schema, name),
-            is_view=name in sa.inspect(connection).get_view_names(schema),
+            is_view=is_view,
             readers={column["name"]: reader for column in found if (reader := database.reader(column))},
             indexed={*key[:1], *database.indexed(connection, schema, name)},
             long=frozenset(column["name"] for column in found if database.is_long(column)),

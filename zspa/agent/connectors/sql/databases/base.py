@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Premature, Rejected
-from zspa.agent.connectors.tables import Column, Key, Kind
+from zspa.agent.connectors.tables import Column, ForeignKey, Key, Kind
 from zspa.agent.values import to_json
 from zspa.errors import Error, Unreachable
 
@@ -60,6 +60,11 @@ class Database:
         """Whether, since the last call, another database has taken the place of the one that we connected to."""
         return False
 
+    def names(self, connection: sa.Connection) -> list[str]:
+        """Of its tables and views."""
+        inspector = sa.inspect(connection)
+        return inspector.get_table_names() + inspector.get_view_names()
+
     def reflect(self, connection: sa.Connection, schema: str | None, table: str) -> list[Any]:
         """SQLAlchemy's description of each column, which the methods below take."""
         return list(sa.inspect(connection).get_columns(table, schema))
@@ -67,14 +72,15 @@ class Database:
     def key(self, connection: sa.Connection, schema: str | None, table: str) -> tuple[str, ...]:
         return tuple(sa.inspect(connection).get_pk_constraint(table, schema)["constrained_columns"])
 
-    def references(self, connection: sa.Connection, schema: str | None, table: str) -> dict[str, str]:
-        """The table that each column points to, if it does so alone."""
-        found = sa.inspect(connection).get_foreign_keys(table, schema)
-        return {
-            one["constrained_columns"][0]: one["referred_table"]
-            for one in found
-            if len(one["constrained_columns"]) == 1
-        }
+    def foreign_keys(self, connection: sa.Connection, schema: str | None, table: str) -> list[ForeignKey]:
+        return [
+            ForeignKey(
+                tuple(one["constrained_columns"]),
+                ".".join(filter(None, (one["referred_schema"], one["referred_table"]))),
+                tuple(one["referred_columns"]),
+            )
+            for one in sa.inspect(connection).get_foreign_keys(table, schema)
+        ]
 
     def indexed(self, connection: sa.Connection, schema: str | None, table: str) -> list[str]:
         """The columns with which an index starts."""
@@ -85,7 +91,8 @@ class Database:
         kind: Kind = next((kind for types, kind in _KINDS if isinstance(reflected["type"], types)), "any")
         filled = reflected.get("default") is not None or any(map(reflected.get, ("identity", "computed")))
         required = not reflected["nullable"] and not filled and reflected.get("autoincrement") is not True
-        return Column(kind, required, zoned=bool(getattr(reflected["type"], "timezone", False)))
+        zoned = bool(getattr(reflected["type"], "timezone", False))
+        return Column(kind, required, zoned, generated=bool(reflected.get("computed")))
 
     def is_serial(self, connection: sa.Connection, table: str, reflected: Any) -> bool:
         """Whether the database numbers rows in this column, the table's whole key."""

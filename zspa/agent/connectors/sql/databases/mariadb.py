@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
+from zspa.agent.connectors.tables import ForeignKey
 from zspa.errors import Error
 
 INDEXED_CHARACTERS = 100
@@ -61,12 +63,17 @@ class MariaDB(Database):
         sql = f"SELECT column_name FROM {about('statistics')} AND seq_in_index = 1"
         return list(connection.exec_driver_sql(sql, (schema, table)).scalars())
 
-    def references(self, connection: sa.Connection, schema: str | None, table: str) -> dict[str, str]:
+    def foreign_keys(self, connection: sa.Connection, schema: str | None, table: str) -> list[ForeignKey]:
+        referred = "concat_ws('.', nullif(referenced_table_schema, database()), referenced_table_name)"
         sql = (
-            f"SELECT min(column_name), min(referenced_table_name) FROM {about('key_column_usage')} "
-            "AND referenced_table_name IS NOT NULL GROUP BY constraint_name HAVING count(*) = 1"
+            f"SELECT constraint_name, {referred}, column_name, referenced_column_name FROM {about('key_column_usage')} "
+            "AND referenced_table_name IS NOT NULL ORDER BY constraint_name, ordinal_position"
         )
-        return dict(connection.exec_driver_sql(sql, (schema, table)).all())
+        keys = []
+        for (_, parent), pairs in groupby(connection.exec_driver_sql(sql, (schema, table)), lambda row: row[:2]):
+            own, theirs = zip(*[pair[2:] for pair in pairs], strict=True)
+            keys.append(ForeignKey(own, parent, theirs))
+        return keys
 
     def sorts_as_it_compares(self, reflected: Any) -> bool:
         # These sort by their members' positions, and compare as text.

@@ -7,12 +7,28 @@ import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Premature, Rejected
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
-from zspa.agent.connectors.tables import Key
+from zspa.agent.connectors.tables import ForeignKey, Key
 from zspa.agent.convert import to_document
 from zspa.agent.values import to_json
 from zspa.errors import Error
 
 _MOST_PREPARED_VALUES = 8
+_NAME = "concat_ws('.', CASE WHEN NOT pg_table_is_visible(c.oid) THEN n.nspname END, c.relname)"
+_NAMES = f"""
+SELECT {_NAME} FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND NOT n.nspname ^@ 'pg_'
+AND n.nspname <> 'information_schema' AND has_schema_privilege(n.oid, 'USAGE') AND NOT c.relname ^@ 'zspa_'
+"""
+_COLUMNS_OF = """ARRAY(
+    SELECT attname::text FROM unnest({0}) WITH ORDINALITY AS part (number, place)
+    JOIN pg_attribute ON attrelid = {1} AND attnum = number ORDER BY place
+)"""
+_FOREIGN_KEYS = f"""
+SELECT DISTINCT {_COLUMNS_OF.format("conkey", "conrelid")}, {_NAME}, {_COLUMNS_OF.format("confkey", "confrelid")}
+FROM pg_constraint JOIN pg_class c ON c.oid = coalesce(pg_partition_root(confrelid), confrelid)
+JOIN pg_namespace n ON n.oid = c.relnamespace, to_regclass(concat_ws('.', quote_ident(%s), quote_ident(%s))) AS own
+WHERE contype = 'f' AND (conrelid = own OR conrelid IN (SELECT relid FROM pg_partition_tree(own))) ORDER BY 1, 2
+"""
 
 
 class PostgreSQL(Database):
@@ -38,6 +54,14 @@ class PostgreSQL(Database):
 
         super().prepare(connection)
         keep_exact(connection.driver_connection)
+
+    def names(self, connection: sa.Connection) -> list[str]:
+        """Those outside the search path have their schema in front. A partition's rows are listed with its table."""
+        return list(connection.exec_driver_sql(_NAMES).scalars())
+
+    def foreign_keys(self, connection: sa.Connection, schema: str | None, table: str) -> list[ForeignKey]:
+        found = connection.exec_driver_sql(_FOREIGN_KEYS, (schema, table))
+        return [ForeignKey(tuple(own), parent, tuple(theirs)) for own, parent, theirs in found]
 
     def bound_value(self, value: Any) -> Any:
         return value if isinstance(value, list) else super().bound_value(value)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Query
 from zspa.agent.connectors.tables import Column, Key
@@ -52,10 +53,10 @@ class SQLite(Database):
     def column(self, reflected: Any) -> Column:
         column = super().column(reflected)
         if column.kind in ("date", "time", "datetime"):
-            return Column(column.kind, column.required, zoned=True, as_text=True)
+            return replace(column, zoned=True, as_text=True)
         # SQLAlchemy also calls a type that it does not know, such as STRING or UUID, NUMERIC.
         unknown = column.kind == "decimal" and not reflected["declared"].upper().startswith(("NUM", "DEC", "MONEY"))
-        return Column("any", column.required) if unknown or column.kind in ("bytes", "json") else column
+        return replace(column, kind="any") if unknown or column.kind in ("bytes", "json") else column
 
     def is_serial(self, connection: sa.Connection, table: str, reflected: Any) -> bool:
         # Any other key than the row id has an index, INT PRIMARY KEY too.
