@@ -75,6 +75,8 @@ def _uses(tracked: Tracked) -> Iterator[tuple[Use, Table]]:
         deletes=any("delete" in block.allow for block in blocks),
         published=bool(tracked.outflows),
         triggers=tracked.has_triggers,
+        append_only=tracked.append_only,
+        excludes=tracked.excludes,
     )
     yield own, tracked.described
     for children in selection.children:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from zspa.agent.connectors.tables import Row, Selection, Table
+from zspa.agent.connectors.tables import Row, Selection, Table, Unreadable
 from zspa.agent.convert import to_text
 from zspa.agent.expressions import ABSENT, Expression, Scope
 from zspa.agent.map import RowMap
@@ -28,6 +28,18 @@ class Outflow:
         self._patterns = block.topics
         self.topic = split_topic(block.topic or "*")[1]
         self._scope = scope
+
+    def excludes(self, row: Row) -> bool:
+        """Whether `where` surely leaves the row out. It cannot tell if it fails, or reads an `Unreadable` value."""
+        if not self.where:
+            return False
+        consulted = row.values() if self.where.reads_all else map(row.get, self.where.fields)
+        if any(isinstance(value, Unreadable) for value in consulted):
+            return False
+        try:
+            return not self.where.holds(row, self._scope)
+        except Invalid:
+            return False
 
     def topic_for(self, row: Row) -> str | None:
         """None if `where` leaves the row out. The row must be as `decode` gives it."""
@@ -90,6 +102,10 @@ class Tracked:
         self.exported |= outflow.exported
         self.append_only |= outflow.block.append_only
         self.has_triggers |= outflow.block.capture == "triggers"
+
+    def excludes(self, row: Row) -> bool:
+        """Whether the table is published, and every block's `where` leaves the row out."""
+        return bool(self.outflows) and all(outflow.excludes(row) for outflow in self.outflows)
 
     def fitted(self, stored: Row) -> Row:
         """Those of some values out of the ledger that a receive block writes, fit to be written again."""

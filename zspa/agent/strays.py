@@ -21,7 +21,11 @@ def is_stranger(table: Tracked, record: Record, row: Row) -> bool:
 def has_strays(context: Context, table: Tracked, being_linked: Set[str]) -> bool:
     """For a table that is only received into, where every record stands for a message."""
     for rows in context.connector.pages(table.selection):
-        keys = key_texts(table.selection.key, rows)
+        try:
+            keys = key_texts(table.selection.key, rows)
+        except KeyError:
+            # No record accounts for a row without a key.
+            return True
         records = context.ledger.keyed(table.number, keys)
         for key, row in zip(keys, rows, strict=True):
             record = records.get(key)

@@ -78,6 +78,10 @@ class Connector(ABC):
     """Whether `transaction` makes writes all-or-nothing. If not, records are written one at a time."""
     exact_listings: ClassVar[bool] = False
     """Whether a listing that ends without an error is surely whole. If not, fewer deletes count as a mass delete."""
+    enforces_keys: ClassVar[bool] = True
+    """Whether no two rows share the key that `describe` gives. If not, new rows wait for the end of the listing."""
+    is_export: ClassVar[bool] = False
+    """Whether a table is a file that is listed in one piece, and in which `find` takes `1.0` and `1` for one key."""
     takes_children: ClassVar[bool] = False
     idempotent_adds: bool = False
     """Whether adding twice under one token makes one row."""
@@ -135,6 +139,10 @@ class Connector(ABC):
     def may_be_cut_off(self, selection: Selection) -> bool:
         """Whether the last listing ended as one that broke off would, though a whole one may too."""
         return False
+
+    def locate(self, selection: Selection, position: int) -> str:
+        """Where a person finds the row that came at `position` in the last listing, such as "line 7". May be empty."""
+        return ""
 
     async def watch(self, prompt: Callable[[], None]) -> None:  # noqa: B027
         """Runs on the event loop for as long as the agent does, and calls `prompt` to have it look now."""

@@ -1,14 +1,14 @@
 """How `zspa-node check` tries a solution. A connector that can tell more has a subclass beside it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import msgspec
 
 from zspa.agent.connectors.base import Connector
 from zspa.agent.connectors.simple import SimpleConnector
-from zspa.agent.connectors.tables import Selection
+from zspa.agent.connectors.tables import Row, Selection
 from zspa.errors import Error
 from zspa.kinds.examination import Examination
 from zspa.kinds.findings import Code, Finding
@@ -26,6 +26,9 @@ class Use(msgspec.Struct, frozen=True):
     deletes: bool = False
     published: bool = False
     triggers: bool = False
+    append_only: bool = False
+    excludes: Callable[[Row], bool] | None = None
+    """Whether `where` leaves a row out."""
 
     @property
     def subject(self) -> str:

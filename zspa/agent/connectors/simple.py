@@ -18,6 +18,8 @@ class SimpleConnector(Connector):
     `search` is worth writing too if the solution can do better than list everything.
     """
 
+    enforces_keys = False
+
     def describe(self, table: str) -> Table | None:
         return Table(key=("id",), open=True)
 

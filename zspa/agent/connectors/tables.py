@@ -22,6 +22,8 @@ class Unreadable(msgspec.Struct, frozen=True):
 
     cause: str
     """It quotes no value."""
+    text: str = ""
+    """The raw text of a row that cannot be split into columns. It tells which record this may be, and is not shown."""
 
 
 class Column(msgspec.Struct, frozen=True):
