@@ -8,7 +8,7 @@ from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
 from zspa.agent import republish
 from zspa.agent.connectors.sql.connector import SqlConnector
 from zspa.agent.losses import follow_history
-from zspa.errors import Error, Unreachable
+from zspa.errors import Unreachable
 from zspa.kinds.mistakes import WrongSetting
 
 MANY = [f"p{number:02}" for number in range(40)]
@@ -204,12 +204,6 @@ def test_a_row_without_a_fit_topic_is_held_alone_until_it_is_corrected(world):
     assert (len(world.bodies("in-north")), crm.held()) == (2, [])
 
 
-def test_duplicate_keys_are_an_error_that_names_the_key(world):
-    crm = world.add("crm", PEOPLE + insert("a", "a"), publishes("people", 'key = ["email"]'))
-    with pytest.raises(Error, match="two rows of people have the key email = a"):
-        crm.look()
-
-
 def test_a_new_row_under_a_deleted_rows_id_is_a_new_record(world):
     crm = world.add("crm", PEOPLE + insert("a", "b"), publishes("people"))
     erp = world.add("erp", PEOPLE, receives("people", allow=["add", "update"]))
@@ -357,14 +351,6 @@ def test_an_append_only_row_may_change_until_where_lets_it_out(world):
     till.edit("UPDATE people SET name = 'Final', city = 'Paid'")
     world.settle()
     assert (people(office), till.held()) == (people(till), [])
-
-
-def test_a_copy_of_an_unchanged_row_is_a_duplicate_key(world):
-    crm = world.add("crm", PEOPLE.replace(" PRIMARY KEY", "") + insert("a"), publishes("people", 'key = ["email"]'))
-    world.settle()
-    crm.edit(insert("a"))
-    with pytest.raises(Error, match="two rows of people have the key email = a"):
-        crm.look()
 
 
 def test_a_changed_map_reaches_a_column_whose_former_field_was_edited_later(world):

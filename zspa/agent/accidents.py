@@ -3,13 +3,13 @@
 from array import array
 from collections.abc import Sequence
 
-from zspa.agent.connectors.tables import Row
 from zspa.agent.context import Context
-from zspa.agent.edits import differences
 from zspa.agent.flows import Tracked
+from zspa.agent.keys import plain_key
 from zspa.agent.ledger import pack
+from zspa.agent.listed import Listed
 from zspa.agent.record import Entry, Hold, Record
-from zspa.agent.values import decode, key_texts, spelled_rows
+from zspa.agent.values import decode, decode_spelled, key_text
 from zspa.errors import Invalid
 
 DELETES, REPLACED, REUSED, CUT_OFF = "mass delete", "replaced table", "reused keys", "cut-off listing"
@@ -34,6 +34,10 @@ def is_mass_delete(gone: int, living: int, share: float | None, exact: bool) -> 
     return gone >= share * living and gone > (_FEW_DELETES if exact else 1)
 
 
+def _is_respelled(old: object, new: object) -> bool:
+    return isinstance(old, str) and isinstance(new, str) and plain_key(key_text((old,))) == plain_key(key_text((new,)))
+
+
 class Evidence:
     """What one look at a table has seen of an accident. Records that a person has `decided` on count for nothing."""
 
@@ -44,15 +48,24 @@ class Evidence:
         self._altered = 0
         self._rewritten = 0
         self._leaving = array("q")
-        self.last_row: Row = {}
+        self.last_row: Listed | None = None
+        """Of the listing, unless that row is a bad one."""
 
     def note_altered(self, record: Record, seen: bytes) -> None:
         fields = self._fields
-        edited = len(fields.intersection(differences(record.seen, seen)[0])) if seen != record.seen else 0
+        edited = self._count_edits(record.seen, seen)
         self._altered += bool(edited)
         self._rewritten += edited > 1 and edited * 2 > len(fields) and record.number not in self._decided
         if (edited and record.topics) if self._table.append_only else self._leaves(record, seen):
             self._leaving.append(record.number)
+
+    def _count_edits(self, before: bytes, after: bytes) -> int:
+        """How many published fields have another value. An export that turns `3` into `3.0` has replaced nothing."""
+        if before == after:
+            return 0
+        old, new = decode_spelled(before), decode_spelled(after)
+        edited = [name for name in self._fields if name in old and name in new and old[name] != new[name]]
+        return sum(not _is_respelled(old[name], new[name]) for name in edited)
 
     def looks_rewritten(self) -> bool:
         """Whether its keys seem to stand for other records now. Some tables do change like that, all the time."""
@@ -99,14 +112,13 @@ class Evidence:
 
     def _signs_of_a_cut(self, vanished: set[int]) -> set[int]:
         """The records that a cut inside the last listed row would explain: it lost an end, or later ones are gone."""
-        rows = spelled_rows([self.last_row]) if self.last_row else []
+        row, keys = (self.last_row.row, [self.last_row.key]) if self.last_row else ({}, [])
         signs = set(vanished) if len(vanished) > 1 else set()
-        keys = key_texts(self._table.watched.key, rows)
         for last, seen in self._ledger.last_seen(self._table.number, keys).values():
             if seen is None:
                 continue
             signs.update(number for number in vanished if number > last)
-            edits = [(old, rows[0].get(column)) for column, old in decode(seen).items() if old != rows[0].get(column)]
+            edits = [(old, row.get(column)) for column, old in decode(seen).items() if old != row.get(column)]
             if edits and all(str(old or "").startswith(str(new or "")) for old, new in edits):
                 signs.add(last)
         return signs

@@ -1,26 +1,46 @@
 """Finds what changed in a table by comparing its rows with the ledger. It trusts no clock.
 
-New rows are announced page by page. Updates and deletes wait for the end of the listing, since only then is it known
-whether the listing was whole, and whether it looks like an accident.
+Where the solution keeps keys unique, new rows are announced page by page. Elsewhere they wait for the end of the
+listing, since a later row may have the same key. Updates and deletes always wait, since only then is it known whether
+the listing was whole, and whether it looks like an accident. A bad row is held, and its record stays as it was.
 """
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Literal, TypeVar
 
 import msgspec
 
 from zspa.agent.accidents import Evidence
+from zspa.agent.bad_rows import BadRows
 from zspa.agent.connectors.base import PAGE_ROWS
-from zspa.agent.connectors.tables import Key, Row
+from zspa.agent.connectors.tables import Column, Key, Row
 from zspa.agent.context import Context
 from zspa.agent.edits import Edits
 from zspa.agent.flows import Tracked
+from zspa.agent.keys import rounded_numbers
+from zspa.agent.listed import (
+    ROUNDED_KEY,
+    Flaw,
+    Keyless,
+    Listed,
+    Merger,
+    Spool,
+    copies,
+    encoded,
+    examine,
+    is_excluded,
+    keyed,
+)
 from zspa.agent.record import Entry, Record
-from zspa.agent.values import decode_spelled, encode, key_text, key_texts, spelled_rows
-from zspa.errors import Error
+from zspa.agent.values import decode_spelled, encode, key_text
 
 Item = TypeVar("Item")
+Known = dict[str, tuple[int, bytes | None]]
+"""As `Ledger.last_seen` gives it."""
+
+_UNKNOWN = (0, None)
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -28,6 +48,7 @@ class Decision(msgspec.Struct, frozen=True):
 
     verdict: Literal["release", "drop"]
     numbers: frozenset[int]
+    accepts_rounded_keys: bool = False
 
 
 class Capture:
@@ -38,107 +59,265 @@ class Capture:
         self._decision = decision or Decision("release", frozenset())
         self._living = self._ledger.living(table.number)
         self._listed = bytearray(self._ledger.last_number + 1)
+        """By number, whether the record's row has come."""
         self._known = 0
+        """How many of the living records' rows have come."""
         self._evidence = Evidence(context, table, self._living, self._decision.numbers)
+        self._bad_rows = BadRows(context, table)
+        self._merger = Merger(table, self._bad_rows.note_wrong_key)
         self._everything = False
         self._ledger.run("CREATE TEMP TABLE IF NOT EXISTS altered (id INTEGER PRIMARY KEY, seen BLOB)")
         self._ledger.run("DELETE FROM altered")
 
     def everywhere(self, *, place_again: bool = False) -> Iterator[int]:
         """With `place_again`, unchanged rows too are held against `where` and `topic_by`."""
-        self._everything = place_again
-        for page in self._context.connector.pages(self._table.watched):
-            rows = spelled_rows(page)
-            self._compare(rows if place_again else self._unexpected(rows))
-            if page:
-                self._evidence.last_row = page[-1]
-            yield len(page)
+        self._everything = place_again or self._bad_rows.before.must_place_again
+        yield from self._list_as_it_comes() if self._has_unique_keys() else self._list_through_spool()
         sql = "SELECT id FROM records WHERE +tbl = ? AND alive"
         has_gaps = self._known < self._living and not self._table.append_only
         candidates = self._ledger.run(sql, self._table.number) if has_gaps else ()
-        yield from self._finish(self._unlisted(number for (number,) in candidates))
+        vanished = self._surely_gone(self._unlisted(number for (number,) in candidates))
+        self._bad_rows.store()
+        yield from self._finish(vanished)
 
     def at(self, keys: Sequence[Key]) -> Iterator[int]:
-        watched, table = self._table.watched, self._table.number
+        """Look only at the rows with these keys. If one of them is or was bad, the table is listed after all."""
+        watched, table, standing = self._table.watched, self._table.number, self._bad_rows.before
         sql = "SELECT id FROM records INDEXED BY records_without_row WHERE tbl = ? AND displaced AND alive"
         candidates = [number for (number,) in self._ledger.run(sql, table)]
         found: set[str] = set()
         for page in in_pages(keys):
-            rows = self._context.connector.find(watched, watched.key, page)
+            asked = self._sound([dict(zip(watched.key, key, strict=True)) for key in page])
+            entries = None
+            if asked is not None and standing.has_all_keys:
+                entries = self._sound(self._context.connector.find(watched, watched.key, page))
+            if asked is None or entries is None or any(one.key in standing.keys for one in asked + entries):
+                yield from Capture(self._context, self._table, self._decision).everywhere()
+                return
             # Under a collation that ignores case, two keys find one row.
-            fresh = {key: row for key, row in zip(key_texts(watched.key, rows), rows, strict=True) if key not in found}
-            found.update(fresh)
-            self._compare(spelled_rows(list(fresh.values())))
+            fresh = [listed for listed in entries if listed.key not in found]
+            found.update(listed.key for listed in fresh)
+            self._compare(fresh)
             known = self._ledger.last_seen(table, list(map(key_text, page)))
             candidates += [number for number, seen in known.values() if seen]
             yield len(page)
         yield from self._finish(self._unlisted(candidates))
 
+    def _sound(self, rows: list[Row]) -> list[Listed] | None:
+        """One entry for each key among `rows`, or None if any of them must be held."""
+        entries = self._with_keys(rows)
+        if len(entries) < len(rows):
+            return None
+        merged = self._merger.by_key(entries)
+        # Only a listing can tell equal rows from one row that two keys have found.
+        return None if any(listed.flaw or listed.count > 1 for listed in merged) else merged
+
+    def _with_keys(self, rows: list[Row]) -> list[Listed]:
+        """Those of some found rows that have a key."""
+        spelled = encoded(rows)
+        if entries := spelled and keyed(self._table, *spelled, range(len(rows))):
+            return entries
+        examined = [examine(self._table, row, 0) for row in rows]
+        return [one for one in examined if isinstance(one, Listed)]
+
+    def _has_unique_keys(self) -> bool:
+        own_key = self._table.described.key
+        return self._context.connector.enforces_keys and bool(own_key) and set(own_key) <= set(self._table.watched.key)
+
+    def _list_as_it_comes(self) -> Iterator[int]:
+        for count, entries in self._pages(ticking=not self._everything):
+            self._compare(self._merger.by_key(entries))
+            yield count
+
+    def _list_through_spool(self) -> Iterator[int]:
+        spool = Spool(self._ledger, self._table, self._merger)
+        has_records = self._ledger.one("SELECT 1 FROM records WHERE tbl = ?", self._table.number)
+        # Equal rows of an append-only table are counted under their key, so there the keys must be looked up.
+        for count, entries in self._pages(ticking=not (self._everything or self._table.append_only)):
+            spool.add(entries if self._everything else self._changed(entries))
+            yield count
+        for entries in spool.pages():
+            if has_records and not self._table.has_triggers:
+                self._restore_spellings(entries, spool)
+            self._flag_rounded_keys(entries)
+            self._compare(entries)
+            yield 0
+        spool.clear()
+
+    def _pages(self, *, ticking: bool) -> Iterator[tuple[int, list[Listed]]]:
+        """For each page, its length and its rows that have a key. With `ticking`, most unchanged rows are left out."""
+        table, start = self._table, 0
+        for page in self._context.connector.pages(table.watched):
+            places: Sequence[int] = range(len(page))
+            entries = None
+            if spelled := encoded(page):
+                rows, encodings = spelled
+                if ticking and page:
+                    places = self._unexpected(page[0], encodings)
+                    rows, encodings = [rows[at] for at in places], [encodings[at] for at in places]
+                entries = keyed(table, rows, encodings, [start + at for at in places])
+            if entries is None:
+                entries = []
+                for examined in (examine(table, page[at], start + at) for at in places):
+                    if isinstance(examined, Keyless):
+                        self._bad_rows.hold_keyless(examined)
+                    else:
+                        entries.append(examined)
+            if page:
+                last = examine(table, page[-1], 0)
+                self._evidence.last_row = last if isinstance(last, Listed) and not last.flaw else None
+            start += len(page)
+            yield len(page), entries
+
     def _unlisted(self, numbers: Iterable[int]) -> Sequence[int]:
         listed = self._listed
         return array("q", (number for number in numbers if number < len(listed) and not listed[number]))
 
-    def _unexpected(self, rows: list[Row]) -> list[Row]:
-        """Ticks off the rows that come as they first did, in value and order. That spares looking up their keys."""
+    def _has_come(self, number: int) -> bool:
+        """A record that was made during this look has a number past the end."""
+        return number >= len(self._listed) or bool(self._listed[number])
+
+    def _unexpected(self, first_row: Row, encodings: list[bytes]) -> Sequence[int]:
+        """Ticks off the rows that come as they first did, in value and order, and returns the places of the others.
+
+        That spares looking up their keys.
+        """
         listed, others = self._listed, []
-        expected = rows and self._ledger.seen_from(self._table.number, self._keys(rows[:1])[0], len(rows), len(listed))
+        first = examine(self._table, first_row, 0)
+        if isinstance(first, Keyless):
+            return range(len(encodings))
+        expected = self._ledger.seen_from(self._table.number, first.key, len(encodings), len(listed))
         if not expected:
-            return rows
-        for row, number in zip(rows, map(expected.get, map(encode, rows)), strict=True):
+            return range(len(encodings))
+        for place, number in enumerate(map(expected.get, encodings)):
             if number is None or listed[number]:
-                others.append(row)
+                others.append(place)
             else:
                 listed[number] = 1
-        self._known += len(rows) - len(others)
+        self._known += len(encodings) - len(others)
         return others
 
-    def _compare(self, rows: list[Row]) -> None:
-        keys = self._keys(rows)
-        known, listed = self._ledger.last_seen(self._table.number, keys), self._listed
-        new, altered = [], []
-        for key, row, seen in zip(keys, rows, map(encode, rows), strict=True):
-            number, last_seen = known.get(key, (0, None))
-            if last_seen is None:
-                new.append((key, row, seen))
+    def _changed(self, entries: list[Listed]) -> list[Listed]:
+        """Ticks off the rows that are as their records have them, and returns the others."""
+        known, others = self._last_seen(entries), []
+        for listed in entries:
+            number, seen = known.get(listed.key, _UNKNOWN)
+            if seen == listed.seen and not (listed.flaw or self._has_come(number)):
+                self._listed[number] = 1
+                self._known += 1
+            else:
+                others.append(listed)
+        return others
+
+    def _last_seen(self, entries: list[Listed]) -> Known:
+        return self._ledger.last_seen(self._table.number, [listed.key for listed in entries])
+
+    def _restore_spellings(self, entries: list[Listed], spool: Spool) -> None:
+        """Give a row whose key has turned from `1` into `1.0`, or back, the key that its record has.
+
+        A listing that has both spellings shows that they are two keys.
+        """
+        table, known = self._table, self._last_seen(entries)
+        new = {listed.key: listed for listed in entries if known.get(listed.key, _UNKNOWN)[1] is None}
+        spellings = spool.former_spellings(list(new)) if new else {}
+        records = self._ledger.keyed(table.number, [other for others in spellings.values() for other in others])
+        # A column that is declared as text keeps what it is given, so there another spelling is another key.
+        texts = [name for name in table.watched.key if table.described.columns.get(name, Column()).kind == "text"]
+        for key, others in spellings.items():
+            free = [records[other] for other in others if other in records]
+            free = [one for one in free if not self._has_come(one.number) and (one.alive or key not in known)]
+            if not free:
                 continue
-            if number >= len(listed) or listed[number]:
-                raise self._duplicate(key)
-            listed[number] = 1
-            if seen != last_seen or self._everything:
-                altered.append((number, seen))
-        self._known += len(rows) - len(new)
+            listed, record = new[key], max(free, key=lambda one: one.alive)
+            former = dict(zip(table.watched.key, decode_spelled(record.typed_key), strict=True))
+            if any(former[name] != listed.row[name] for name in texts):
+                continue
+            del records[record.key]
+            listed.key, listed.row = record.key, listed.row | former
+            listed.seen = encode(listed.row)
+            if self._evidence.last_row and self._evidence.last_row.key == key:
+                self._evidence.last_row = listed
+
+    def _flag_rounded_keys(self, entries: list[Listed]) -> None:
+        """A key that has a record already is left alone, as somebody has accepted it."""
+        suspects = [listed for listed in entries if "+" in listed.key]
+        known = self._last_seen(suspects)
+        for listed in () if self._decision.accepts_rounded_keys else suspects:
+            rounded = {name: rounded_numbers((listed.row[name],)) for name in self._table.watched.key}
+            column = next((name for name, numbers in rounded.items() if numbers), None)
+            if column and listed.key not in known:
+                cause = "a spreadsheet seems to have rounded a long key; export it again, with that column as text"
+                listed.is_excluded = is_excluded(self._table, listed)
+                listed.flaw = Flaw(ROUNDED_KEY, column, cause)
+                self._bad_rows.note_wrong_key(listed, rounded[column])
+
+    def _compare(self, entries: list[Listed]) -> None:
+        """No two of `entries` have the same key."""
+        known, listed_records = self._last_seen(entries), self._listed
+        new, altered, repeated = [], [], []
+        for listed in entries:
+            number, last_seen = known.get(listed.key, _UNKNOWN)
+            if last_seen is not None and (number >= len(listed_records) or listed_records[number]):
+                listed = self._with_earlier_row(listed, number, last_seen)
+            elif last_seen is not None:
+                listed_records[number] = 1
+                self._known += 1
+            if listed.flaw:
+                self._hold(listed, listed.flaw, None if last_seen is None else number)
+                continue
+            if last_seen is None:
+                new.append(listed)
+            elif listed.seen != last_seen or self._everything:
+                altered.append((number, listed.seen))
+            if listed.count > 1:
+                repeated.append(listed)
         if altered:
             self._put_aside(altered)
         # If the table proves to be a new one, its further rows would be published twice.
         if new and not self._evidence.looks_rewritten():
             self._add(new, buried=[key for key, (_, seen) in known.items() if seen is None])
+        further = chain.from_iterable(map(copies, repeated))
+        while page := list(islice(further, PAGE_ROWS)):
+            self._compare(page)
 
-    def _keys(self, rows: list[Row]) -> list[str]:
-        try:
-            keys = key_texts(self._table.watched.key, rows)
-        except KeyError as error:
-            raise Error(f"a row of {self._table.name} has no value for its key {error}; give it one") from None
-        if len(set(keys)) < len(keys):
-            raise self._duplicate(next(key for key in keys if keys.count(key) > 1))
-        return keys
+    def _with_earlier_row(self, listed: Listed, number: int, last_seen: bytes) -> Listed:
+        """Merge an entry with the row of its record, which has come already."""
+        seen = last_seen
+        if put_aside := self._ledger.one("SELECT seen FROM altered WHERE id = ?", number):
+            seen = put_aside
+            self._ledger.run("DELETE FROM altered WHERE id = ?", number)
+        return self._merger.merge(Listed(listed.key, decode_spelled(seen), seen, 0), listed)
 
-    def _duplicate(self, key: str) -> Error:
-        names = ", ".join(self._table.watched.key)
-        return Error(
-            f"two rows of {self._table.name} have the key {names} = {key}; remove one, or choose another `key`"
-        ).hiding(key)
+    def _hold(self, listed: Listed, flaw: Flaw, number: int | None) -> None:
+        """`number` is that of the living record with its key. What `where` leaves out matters only if that was sent."""
+        self._bad_rows.now.must_place_again |= self._everything and number is not None
+        if not listed.is_excluded or (number is not None and self._ledger.numbered([number])[number].topics):
+            self._bad_rows.hold(listed, flaw)
 
-    def _add(self, new: list[tuple[str, Row, bytes]], buried: list[str]) -> None:
+    def _add(self, new: list[Listed], buried: list[str]) -> None:
         entry, table = Entry(), self._table
         edits = Edits(self._context, table, entry)
         # One of these may be a row that we added just before a crash.
         edits.announcer.unsure = bool(self._ledger.one("SELECT 1 FROM doubts WHERE tbl = ? AND fresh", table.number))
         previous = self._ledger.keyed(table.number, buried)
-        for (key, row, seen), typed_key in zip(new, table.watched.keys_of([row for _, row, _ in new]), strict=True):
-            record = edits.added(key, typed_key, row, seen, previous.get(key))
+        for listed, typed_key in zip(new, table.watched.keys_of([listed.row for listed in new]), strict=True):
+            record = edits.added(listed.key, typed_key, listed.row, listed.seen, previous.get(listed.key))
             if record.number < len(self._listed):
                 self._listed[record.number] = 1
         self._ledger.write(entry)
+
+    def _surely_gone(self, vanished: Sequence[int]) -> Sequence[int]:
+        """Hold the deletes of the records that may only have lost their key, and return the others."""
+        if not (self._bad_rows and vanished):
+            return vanished
+        gone = array("q")
+        for numbers in in_pages(vanished):
+            for number, record in self._ledger.numbered(list(numbers)).items():
+                if self._bad_rows.may_include(record) and number not in self._decision.numbers:
+                    self._bad_rows.hold_delete(record)
+                else:
+                    gone.append(number)
+        return gone
 
     def _put_aside(self, altered: list[tuple[int, bytes]]) -> None:
         self._ledger.run_many("INSERT INTO altered VALUES (?, ?)", altered)
@@ -163,11 +342,10 @@ class Capture:
         return self._decision.verdict == "drop" and record.number in self._decision.numbers
 
     def _delete(self, records: list[Record]) -> None:
-        entry, watched = Entry(), self._table.watched
+        entry = Entry()
         edits = Edits(self._context, self._table, entry)
-        # A row can slip between the pages of a listing.
-        rows = self._context.connector.find(watched, watched.key, [record.key_values() for record in records])
-        present = set(key_texts(watched.key, rows))
+        # A row can slip between the pages of a listing, unless that was read in one piece.
+        present = set() if self._context.connector.is_export else self._present(records)
         for record in records:
             if self._is_dropped(record):
                 record.bury()
@@ -176,6 +354,18 @@ class Capture:
             elif record.displaced or record.key not in present:
                 edits.deleted(record)
         self._ledger.write(entry)
+
+    def _present(self, records: list[Record]) -> set[str]:
+        """The keys of those that have a row now."""
+        watched = self._table.watched
+        rows = self._context.connector.find(watched, watched.key, [record.key_values() for record in records])
+        entries = self._with_keys(rows)
+        if len(entries) == len(rows):
+            return {listed.key for listed in entries}
+        # A row came whose key cannot be read. Halving finds out which record it answers for.
+        if not (half := len(records) // 2):
+            return {records[0].key}
+        return self._present(records[:half]) | self._present(records[half:])
 
     def _update(self, altered: dict[int, bytes]) -> None:
         entry, table = Entry(), self._table

@@ -1,11 +1,12 @@
-"""What waits for a person: mass deletes, reused keys, and adds that may be twins."""
+"""What waits for a person: mass deletes, bad rows, reused keys, and adds that may be twins."""
 
 from collections import deque
 
 import msgspec
 
 from zspa.agent.accidents import REPLACED, TABLE_HOLD, rewrites_fact
-from zspa.agent.capture import Decision
+from zspa.agent.bad_rows import DOUBTFUL_DELETE, KEYS_SHOWN, ROW_KINDS, dismiss
+from zspa.agent.capture import Capture, Decision
 from zspa.agent.connectors.tables import Column
 from zspa.agent.convert import converter
 from zspa.agent.engine import Engine
@@ -13,12 +14,11 @@ from zspa.agent.flows import Tracked
 from zspa.agent.identify import UNCERTAIN_ADD, Ruling
 from zspa.agent.intake import HeldLetter
 from zspa.agent.ledger import Ledger
+from zspa.agent.listed import ROUNDED_KEY
 from zspa.agent.outbox import TOO_LARGE
 from zspa.agent.record import Hold
 from zspa.agent.reports import MOST_LISTED, HoldReport, moment
 from zspa.errors import Error, Invalid, NotFound
-
-_KEYS_SHOWN = 10
 
 
 def _holds(ledger: Ledger, most: int = -1) -> dict[int, tuple[float, Hold]]:
@@ -30,11 +30,18 @@ def _numbers(hold: Hold) -> list[int]:
     return msgspec.msgpack.decode(hold.content, type=list[int])
 
 
+def _first_keys(ledger: Ledger, hold: Hold) -> list[str]:
+    if hold.kind in ROW_KINDS:
+        return msgspec.msgpack.decode(hold.content, type=list[str])
+    if hold.name == TABLE_HOLD or hold.kind == DOUBTFUL_DELETE:
+        return [record.key for record in ledger.numbered(_numbers(hold)[:KEYS_SHOWN]).values()]
+    return [hold.name]
+
+
 def listing(ledger: Ledger) -> list[HoldReport]:
     tables, reports = ledger.table_names(), []
     for number, (time, hold) in _holds(ledger, MOST_LISTED).items():
-        records = ledger.numbered(_numbers(hold)[:_KEYS_SHOWN]).values() if hold.name == TABLE_HOLD else None
-        keys = [hold.name] if records is None else [record.key for record in records]
+        keys = _first_keys(ledger, hold)
         reports.append(
             HoldReport(number, moment(time), tables.get(hold.table, ""), hold.kind, hold.count, hold.description, keys)
         )
@@ -49,24 +56,37 @@ def rule(engine: Engine, numbers: list[int] | None, release: bool, onto: str | N
     chosen = list(holds) if numbers is None else list(dict.fromkeys(numbers))
     if onto is not None and [holds[number][1].kind for number in chosen] != [UNCERTAIN_ADD]:
         raise Invalid(f"--onto is for one {UNCERTAIN_ADD} at a time")
+    if release and numbers is None:
+        # Bad rows can only be corrected, and must not keep `--all` from releasing the rest.
+        chosen = [number for number in chosen if holds[number][1].kind not in ROW_KINDS] or chosen
     with engine.at_work() as context:
         for number in chosen:
             hold = holds[number][1]
             table = context.numbered(hold.table)
             if table and hold.name == TABLE_HOLD:
-                decision = Decision("release" if release else "drop", frozenset(_numbers(hold)))
-                deque(engine.look(table, decision), maxlen=0)
+                deque(engine.look(table, _decision(hold, release)), maxlen=0)
                 if release and hold.kind == REPLACED:
                     engine.ledger.note(rewrites_fact(table), True)
                 continue
-            if release and hold.kind == TOO_LARGE:
+            if table and table.outflows and (hold.kind == DOUBTFUL_DELETE or (release and hold.kind == ROUNDED_KEY)):
+                deque(Capture(context, table, _decision(hold, release)).everywhere(), maxlen=0)
+                continue
+            if not release and hold.kind in ROW_KINDS:
+                dismiss(engine.ledger, hold)
+            elif release and hold.kind == TOO_LARGE:
                 engine.outbox.put_back(hold)
-            elif release and hold.content and table:
+            elif release and hold.content and table and hold.kind not in (*ROW_KINDS, DOUBTFUL_DELETE):
                 _add(engine, table, hold, onto)
             elif release:
                 raise Error(f"{number} cannot be released: {hold.description}; correct that, or drop it")
             engine.ledger.run("DELETE FROM holds WHERE id = ?", number)
     return len(chosen)
+
+
+def _decision(hold: Hold, release: bool) -> Decision:
+    if hold.kind == ROUNDED_KEY:
+        return Decision("release", frozenset(), accepts_rounded_keys=True)
+    return Decision("release" if release else "drop", frozenset(_numbers(hold)))
 
 
 def _add(engine: Engine, table: Tracked, hold: Hold, onto: str | None) -> None:

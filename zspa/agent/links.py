@@ -1,7 +1,6 @@
 """Which local row is which record: ids, their aliases, and `link()`."""
 
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ from zspa.agent.connectors.tables import Key
 from zspa.agent.context import Context
 from zspa.agent.expressions import Scope
 from zspa.agent.flows import Tracked
+from zspa.agent.keys import other_spellings, plain_key
 from zspa.agent.record import Entry, Record
 from zspa.agent.select import Declined, Outcome
 from zspa.agent.values import encode, key_text, unpadded
@@ -56,6 +56,11 @@ class Links:
 
     def holders(self, keys: Sequence[str]) -> dict[str, Record]:
         keyed = self._ledger.keyed(self._table.number, keys)
+        if self._context.connector.is_export:
+            # The file may have been saved with `1.0` for the key that we know as `1`, or the reverse.
+            unknown = {other: key for key in keys if key not in keyed for other in other_spellings(key)}
+            respelled = self._ledger.keyed(self._table.number, list(unknown))
+            keyed |= {unknown[other]: record for other, record in respelled.items() if record.alive}
         return {key: self._loaded.setdefault(record.number, record) for key, record in keyed.items()}
 
     def remember(self, record: Record, names: Iterable[str]) -> None:
@@ -161,10 +166,12 @@ class Linker(Scope):
     def link(self, kind: str, *key: Any) -> Any:
         if None in key or "" in key:
             return None
-        name, record = self._look_up(kind, key)
-        if record is None and key_text(bare := tuple(map(_whole, unpadded(key)))) != key_text(key):
+        name, record = self._look_up(kind, key_text(key))
+        if record is None:
             # A CSV file's keys lose their padding, but the columns that refer to them keep it. And 1.0 refers to 1.
-            record = self._look_up(kind, bare)[1]
+            bare = key_text(unpadded(key))
+            others = (self._look_up(kind, spelling)[1] for spelling in (bare, *other_spellings(bare)))
+            record = next(filter(None, others), None)
         if record is None or not record.alive:
             self.missing.add(name)
             if record is None:
@@ -175,20 +182,17 @@ class Linker(Scope):
         values = record.key_values()
         return values[0] if len(values) == 1 else list(values)
 
-    def _look_up(self, kind: str, key: Key) -> tuple[str, Record | None]:
-        name = f"{self.record_id.partition('/')[0]}/{kind}/{key_text(key)}"
+    def _look_up(self, kind: str, key: str) -> tuple[str, Record | None]:
+        name = f"{self.record_id.partition('/')[0]}/{kind}/{key}"
         if name not in self._found:
             self._found[name] = linked_record(self._context, name)
         return name, self._found[name]
 
 
-def _whole(part: Any) -> Any:
-    return whole if isinstance(part, Decimal) and part == (whole := part.to_integral_value()) else part
-
-
 def waiter(name: str) -> str:
-    """The same in each life of a record, and however a reference to it is padded."""
-    return name.partition("#")[0].replace(" ", "")
+    """The same in each life of a record, and however a reference to it is padded or spelled."""
+    start, slash, key = name.partition("#")[0].replace(" ", "").rpartition("/")
+    return start + slash + plain_key(key)
 
 
 def linked_record(context: Context, name: str) -> Record | None:

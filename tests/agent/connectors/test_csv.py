@@ -18,7 +18,7 @@ from tests.agent.world import Crash, people, publishes, receives
 from zspa.agent.connectors.base import Solution, open_connector
 from zspa.agent.connectors.csv.cells import read_cell, write_cell
 from zspa.agent.connectors.csv.files import CsvFile
-from zspa.agent.connectors.tables import Selection
+from zspa.agent.connectors.tables import Selection, Unreadable
 
 PEOPLE = Selection("people", ("id",), ("id", "full_name", "zip"))
 CLEAN = 'id,full_name,zip\n1,Zoë Müller,00530\n2,"Smith, Ann",\n'
@@ -103,10 +103,8 @@ def test_a_windows_encoding_is_asked_for_by_name_and_then_kept(export):
         (None, "there is no file"),
         ("", "is empty"),
         ("\n \n", "is empty"),
-        (CLEAN + "\n 1,Twin,\n", "line 5: duplicate key: id = '1' is on line 2 too"),
-        (CLEAN + ",Nobody,1\n", "line 4: the key id is empty"),
-        (CLEAN + "3,Smith, Bo,\n", "line 4: the header has 3 cells, but this row has 4"),
-        (CLEAN + "3,Bo\n4,Cy,1\n", "line 4: the header has 3 cells, but this row has 2"),
+        (CLEAN + "3,Bo\n", "line 4: the header has 3 cells, but this row has 2; the file looks half-written"),
+        (CLEAN.replace("zip", "zip,town") + "3,Bo,1,Oslo\n", "line 2: .* this row has 3; .*Most rows are like this"),
         (CLEAN + '3,"Bo,1\n4,Cy,1\n', "line 4: .*a quote is left open"),
         (CLEAN + "Total,,530\n", "line 4: .*totals"),
         (CLEAN + f"3,{'x' * 200_000},1\n", "line 4: field larger than field limit"),
@@ -173,8 +171,8 @@ def test_a_point_before_three_digits_is_read_as_its_column_shows(export, content
 
 @pytest.mark.parametrize("content", ["id;amount\n1;1.234\n", 'id,amount,tax\n1,1.234,"0,5"\n'])
 def test_a_point_that_may_part_thousands_is_not_guessed(export, content):
-    with pytest.raises(zspa.Unreachable, match=r"'1\.234' in the column 'amount' may mean 1234.*options.decimal"):
-        export.read(content, AMOUNTS)
+    [row] = export.read(content, AMOUNTS)
+    assert isinstance(row["amount"], Unreadable) and 'options.decimal = { "amount" = "," }' in row["amount"].cause
 
 
 def test_a_number_is_written_with_the_decimal_mark_of_its_column(export):
@@ -200,6 +198,18 @@ def test_a12_a_cell_gives_back_what_was_written(value):
     assert read_cell(write_cell(value)) == value
 
 
+@pytest.mark.parametrize("apostrophes", ["", "'", "''"])
+@pytest.mark.parametrize("text", ['{"$bytes":"QUJD"}', '{"$bytes":""}', '{"$bytes": "QUJD"}', '="007"', "=1", "-5"])
+def test_text_that_looks_like_one_of_our_markers_stays_text(export, apostrophes, text):
+    add(export.open(), {"full_name": apostrophes + text, "zip": b"ABC"})
+    assert export.read() == [{"id": "1", "full_name": apostrophes + text, "zip": b"ABC"}]
+
+
+@pytest.mark.parametrize("text", ['{"$bytes": "QUJD"}', '{"$bytes":"12 kB"}', '{"$bytes":"QUJD","a":1}', "'tis"])
+def test_another_programs_text_is_no_marker_unless_it_is_spelled_exactly_like_one(text):
+    assert read_cell(text) == text
+
+
 def test_a12_spaces_around_a_value_count_inside_quotes_and_survive_an_update(export):
     connector = export.open('id,full_name,zip\n1 ,  " A ""B"" ", 7\t\n"2"," "," 8"\n')
     read = [{"id": "1", "full_name": ' A "B" ', "zip": "7"}, {"id": "2", "full_name": None, "zip": " 8"}]
@@ -215,8 +225,7 @@ def test_padding_in_quotes_hides_no_row_from_a_search_and_makes_no_second_key(ex
     with pytest.raises(zspa.Rejected, match="has a row with this id"):
         add(connector, {"id": 7})
     assert add(connector, {"id": "A "}) == [("A",)]
-    with pytest.raises(zspa.Unreachable, match="duplicate key"):
-        export.read('id,full_name,zip\n"7 ",Ann,1\n7,Ann,1\n')
+    assert [row["id"] for row in export.read('id,full_name,zip\n"7 ",Ann,1\n7,Ann,1\n')] == ["7", "7"]
 
 
 def test_a12_random_text_comes_back_from_the_file_with_its_spaces(export):

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from zspa.agent.connectors.base import Connector
 from zspa.agent.connectors.check import Examiner, Use
 from zspa.agent.connectors.csv.files import CsvFile
 from zspa.agent.connectors.csv.sheet import Sheet
+from zspa.agent.connectors.tables import Key, Unreadable
 from zspa.errors import ConfigError, Error
 from zspa.kinds.findings import Finding
 from zspa.kinds.mistakes import suggest
@@ -52,8 +54,28 @@ class CsvExaminer(Examiner):
             except ConfigError as error:
                 is_whole = False
                 yield Finding.worded("missing-column", use.subject, str(error), "correct the name")
-        if is_whole:
-            next(self._connector.pages(use.read), None)
+        if is_whole and (bad := next(self._bad_rows(use), None)):
+            position, problem = bad
+            text = f"{sheet.name}, {self._connector.locate(use.read, position)}: {problem}"
+            yield Finding.worded("failing", use.subject, text, "correct the row")
+
+    def _bad_rows(self, use: Use) -> Iterator[tuple[int, str]]:
+        """The position of each row that can be neither published nor written to, and why."""
+        names = ", ".join(use.read.key)
+        first_rows: dict[Key, tuple[int, int]] = {}
+        """By key, the position of its first row and the hash of that row's values."""
+        for position, row in enumerate(chain.from_iterable(self._connector.pages(use.read))):
+            if use.excludes and use.excludes(row):
+                continue
+            key, values = use.read.key_of(row), hash(tuple(row.values()))
+            first, first_values = first_rows.setdefault(key, (position, values))
+            if unreadable := next((value for value in row.values() if isinstance(value, Unreadable)), None):
+                yield position, unreadable.cause
+            elif None in key:
+                yield position, f"the key {names} is empty; fill it in, or remove the row"
+            elif first != position and not (use.append_only and values == first_values):
+                other = self._connector.locate(use.read, first)
+                yield position, f"duplicate key: {other} has the same {names}; remove one of them"
 
     def explain(self, subject: str, error: Error) -> Finding:
         """No file is out of reach: the connector says so of one that it cannot take as it is."""

@@ -1,6 +1,7 @@
 """`csv:FOLDER` or `csv:FILE`. A table is the file with that stem."""
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -23,6 +24,8 @@ _SUFFIXES = (".csv", ".tsv", ".txt")
 class CsvConnector(Connector):
     Options = CsvOptions
     transactional = True
+    enforces_keys = False
+    is_export = True
 
     def __init__(self, solution: Solution) -> None:
         super().__init__(solution)
@@ -32,6 +35,8 @@ class CsvConnector(Connector):
         self._files: dict[Path, CsvFile] = {}
         self._drafts: dict[Path, Draft] = {}
         self._unended: set[str] = set()
+        self._line_numbers: dict[str, Sequence[int]] = {}
+        """By table, the line on which each row of the last listing starts."""
         self._open: dict[str, Draft] | None = None
         """The drafts that the open transaction has touched."""
 
@@ -67,12 +72,14 @@ class CsvConnector(Connector):
         self._unended.discard(selection.table)
         if not records.sheet.text.endswith(("\r", "\n")):
             self._unended.add(selection.table)
-        # A fault anywhere puts the whole file in doubt, so no row is handed over before all have been seen.
-        for _ in records.keyed():
-            pass
-        rows = (records.read(line.cells, selection.columns) for line in records.sheet.rows())
+        # A file may prove broken or cut off at its very end, so no row is handed over before all have been seen.
+        self._line_numbers[selection.table] = array("I", (line.number for line in records.sheet.rows()))
+        rows = (records.row(line, selection.columns) for line in records.sheet.rows())
         while page := list(islice(rows, PAGE_ROWS)):
             yield page
+
+    def locate(self, selection: Selection, position: int) -> str:
+        return f"line {self._line_numbers[selection.table][position]}"
 
     def costs_whole_table(self, selection: Selection, match: Sequence[str]) -> bool:
         return True

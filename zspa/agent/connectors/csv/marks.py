@@ -32,9 +32,9 @@ class DecimalMarks:
         anywhere = set().union(*self._shown.values())
         return None if "," in anywhere or (not anywhere and self._sheet.separator == ";") else "."
 
-    def doubt(self, text: str, column: str) -> str:
+    def doubt(self, column: str) -> str:
         return (
-            f"{text!r} in the column {column!r} may mean {text.replace('.', '')}; if so, set options.decimal = "
+            "a point before three digits may part thousands; if so, set options.decimal = "
             f'{{ "{column}" = "," }}, and to take it as it is, {{ "{column}" = "." }}'
         )
 
@@ -43,7 +43,7 @@ class DecimalMarks:
         """By column, the marks of the numbers that can be read in one way only."""
         shown: dict[int, set[str]] = defaultdict(set)
         for line in self._sheet.rows():
-            for position, cell in enumerate(line.cells):
+            for position, cell in enumerate(() if line.flaw else line.cells):
                 if _HAS_MARK.fullmatch(cell) and len(readings := number_readings(cell)) == 1:
                     shown[position].update(readings)
         return dict(shown)

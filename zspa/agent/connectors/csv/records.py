@@ -1,7 +1,7 @@
 """The records of a sheet."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -10,9 +10,8 @@ from zspa.agent.connectors.csv.cells import read_cell, write_cell
 from zspa.agent.connectors.csv.marks import DOUBTFUL, DecimalMarks
 from zspa.agent.connectors.csv.options import CsvOptions
 from zspa.agent.connectors.csv.sheet import Line, Sheet
-from zspa.agent.connectors.tables import Columns, Key, Row
+from zspa.agent.connectors.tables import Columns, Key, Row, Unreadable
 from zspa.agent.convert import to_text
-from zspa.errors import Unreachable
 
 
 class Records:
@@ -28,19 +27,14 @@ class Records:
             self._positions[column] = self.sheet.position(column)
         return self._positions[column]
 
-    def keyed(self) -> Iterator[Line]:
-        """The sheet's rows. It raises at one whose key is empty or taken."""
-        key = self.key
-        lines: dict[Key, int] = {}
-        for line in self.sheet.rows():
-            values = self.identity(line.cells, key)
-            if not any(values):
-                raise self.sheet.fault(line, f"the key {', '.join(key)} is empty; fill it in, or remove the row")
-            if (first := lines.setdefault(values, line.number)) != line.number:
-                spelled = ", ".join(f"{name} = {str(value)[:80]!r}" for name, value in zip(key, values, strict=True))
-                problem = f"duplicate key: {spelled} is on line {first} too; remove one of them"
-                raise self.sheet.fault(line, problem).hiding(spelled)
-            yield line
+    def row(self, line: Line, columns: Columns) -> Row:
+        """A line's values, of which some or all may be `Unreadable`."""
+        if line.flaw:
+            return dict.fromkeys(columns, Unreadable(line.flaw, self.raw_text(line)))
+        return self.read(line.cells, columns)
+
+    def raw_text(self, line: Line) -> str:
+        return " ".join(str(read_cell(cell) or "") for cell in line.cells)
 
     def read(self, cells: Sequence[str], columns: Columns) -> Row:
         return self._values(cells, columns, trimmed=self.key)
@@ -55,7 +49,7 @@ class Records:
             value = to_text(value).replace(".", ",")
         cell = write_cell(value)
         if DOUBTFUL.fullmatch(cell) and self._marks.of(position) != ".":
-            raise Rejected(f"{self.sheet.name}: {self._marks.doubt(cell, column)}")
+            raise Rejected(f"{self.sheet.name}, {cell!r} in the column {column!r}: {self._marks.doubt(column)}")
         if len(cell) > csv.field_size_limit():
             raise Rejected(f"{self.sheet.name}: {column} is longer than a cell's {csv.field_size_limit():,} characters")
         return cell
@@ -69,8 +63,7 @@ class Records:
                 row[column] = self._without_doubt(value, column)
         return row
 
-    def _without_doubt(self, text: str, column: str) -> str:
+    def _without_doubt(self, text: str, column: str) -> str | Unreadable:
         if (mark := self._marks.of(self.position(column))) is None:
-            doubt = self._marks.doubt(text, column)
-            raise Unreachable(f"{self.sheet.name}: {doubt}").hiding(text, text.replace(".", ""))
+            return Unreadable(self._marks.doubt(column), text)
         return text if mark == "." else text.replace(".", "")

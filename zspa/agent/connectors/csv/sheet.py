@@ -3,9 +3,10 @@
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice, pairwise, tee, zip_longest
 from typing import Any, NamedTuple
 
 from zspa.agent.connectors.csv.cells import folded
@@ -29,6 +30,8 @@ class Line(NamedTuple):
     start: int
     end: int
     cells: list[str]
+    flaw: str = ""
+    """Why its cells cannot be matched with the headings, if they cannot."""
 
     @property
     def is_blank(self) -> bool:
@@ -60,22 +63,53 @@ class Sheet:
         raise ConfigError(f"{self.name} has no column {column!r}; {suggest(column, known)}")
 
     def rows(self) -> Iterator[Line]:
-        """The rows that hold records, each with a cell for every heading."""
+        """The rows that hold records. Each has a cell for every heading, or else a `flaw`.
+
+        Raises, at the latest after the last row, if the file as a whole is broken or cut off.
+        """
+        count, flawed, first_flawed = 0, 0, None
+        lines, ahead = tee(self._measured())
+        for line, following in zip_longest(lines, islice(ahead, 1, None)):
+            count += 1
+            if following is None:
+                self._require_proper_end(line)
+            if line.flaw:
+                flawed, first_flawed = flawed + 1, first_flawed or line
+            elif following and following.flaw and len(following.cells) == 1 and len(line.cells) > 2:
+                flaw = "the next line may be the rest of this row; put a value with a line break between double quotes"
+                line = line._replace(flaw=flaw)
+            yield line
+        if first_flawed and flawed * 2 > count:
+            raise self.fault(first_flawed, f"{first_flawed.flaw}. Most rows are like this")
+
+    def _measured(self) -> Iterator[Line]:
+        """The rows between the header and the footer, with a `flaw` where they have too few or too many cells."""
         lines = self._parse(self.separator, self.header.end, self.header.number + 1, strict=True)
         named = max(at for at, heading in enumerate(self.headings, 1) if heading)
         widths = {named, len(self.headings)}
-        held: list[Line] = []
+        maybe_footer: deque[Line] = deque()
         for count, line in enumerate(line for line in lines if not line.is_blank and line.cells != self.header.cells):
             if count == 0 and len(line.cells) > named and not "".join(line.cells[named:]).strip():
                 # Some programs end each row with a separator, but not the header.
                 widths.add(len(line.cells))
-            held.append(line)
-            if len(held) > self._footer_rows + 1:
-                yield self._whole(held.pop(0), widths)
-        if len(held) > self._footer_rows:
-            if _is_total(held[0].cells):
-                raise self.fault(held[0], "this looks like a row of totals; remove it, or set options.footer_rows = 1")
-            yield self._whole(held[0], widths)
+            maybe_footer.append(line if len(line.cells) in widths else line._replace(flaw=self._misfit(line)))
+            if len(maybe_footer) > self._footer_rows:
+                yield maybe_footer.popleft()
+
+    def _misfit(self, line: Line) -> str:
+        if len(line.cells) > len(self.headings):
+            fix = f"put a value with {self.separator!r} in it between double quotes"
+        else:
+            fix = "give it an empty cell for each value that it lacks"
+        return f"the header has {len(self.headings)} cells, but this row has {len(line.cells)}; {fix}"
+
+    def _require_proper_end(self, last: Line) -> None:
+        if _is_total(last.cells):
+            raise self.fault(last, "this looks like a row of totals; remove it, or set options.footer_rows = 1")
+        if last.flaw and len(last.cells) < len(self.headings):
+            counts = last.flaw.partition(";")[0]
+            fix = "the file looks half-written; if the row is a footer, set options.footer_rows = 1"
+            raise self.fault(last, f"{counts}; {fix}")
 
     def would_read(self, cells: Sequence[str]) -> bool:
         """Whether `rows` would take these cells for a record, wherever they stand."""
@@ -91,17 +125,6 @@ class Sheet:
     def fault(self, line: Line, problem: str) -> Unreachable:
         """The agent waits for a better file, and meanwhile deletes nothing."""
         return Unreachable(f"{self.name}, line {line.number}: {problem}")
-
-    def _whole(self, line: Line, widths: set[int]) -> Line:
-        if len(line.cells) in widths:
-            return line
-        if len(line.cells) > len(self.headings):
-            fix = f"put a value with {self.separator!r} in it between double quotes"
-        elif self.text[line.end :].strip():
-            fix = "give it an empty cell for each value that it lacks"
-        else:
-            fix = "the file looks half-written; if the row is a footer, set options.footer_rows = 1"
-        raise self.fault(line, f"the header has {len(self.headings)} cells, but this row has {len(line.cells)}; {fix}")
 
     def _find_header(self, wanted: set[str], separators: str) -> tuple[str, Line]:
         def merit(line: Line, following: Line | None) -> tuple[int, bool, int, int]:
