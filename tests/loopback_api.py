@@ -2,12 +2,15 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from zspa.agent.values import decode, to_json
+from zspa.agent.connectors.base import Solution, open_connector
+from zspa.agent.values import to_json
 
 HANG_UP = object()
 
@@ -21,7 +24,7 @@ class Call(NamedTuple):
 
     @property
     def json(self):
-        return json.loads(self.body)
+        return json.loads(self.body, parse_float=Decimal)
 
 
 class Reply(NamedTuple):
@@ -41,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         status, body, headers = reply if isinstance(reply, Reply) else Reply(200, reply)
-        content = body if isinstance(body, bytes) else to_json(body).encode()
+        content = body if isinstance(body, bytes) else b"" if status == 204 else to_json(body).encode()
         self.send_response_only(status)
         for name, value in ({"Content-Length": len(content)} | (headers or {})).items():
             self.send_header(name, value)
@@ -67,6 +70,19 @@ def serving(answer, tls=None):
             server.shutdown()
 
 
+@contextmanager
+def serving_connectors():
+    """A server, whose `open(answer, **options)` gives a connector to it."""
+    with serving(None) as api, ExitStack() as connectors:
+
+        def open_(answer, url=api.url, **options):
+            api.answer = answer
+            return connectors.enter_context(closing(open_connector(Solution(url, Path(), options=options))))
+
+        api.open = open_
+        yield api
+
+
 class Store:
     """The answers of a plain API with one collection, listed 100 at a time by `offset`. It keeps numbers exact."""
 
@@ -80,11 +96,11 @@ class Store:
             return list(self.records.values())[int(call.query.get("offset", 0)) :][:100]
         if not key:
             self._last += 1
-            return Reply(201, self.records.setdefault(str(self._last), {"id": self._last} | decode(call.body)))
+            return Reply(201, self.records.setdefault(str(self._last), {"id": self._last} | call.json))
         if key[0] not in self.records:
             return Reply(404)
         if call.method == "DELETE":
             return self.records.pop(key[0])
         if call.method == "PATCH":
-            self.records[key[0]] |= decode(call.body)
+            self.records[key[0]] |= call.json
         return self.records[key[0]]

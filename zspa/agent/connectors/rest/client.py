@@ -1,5 +1,6 @@
-"""Requests to one API, and what each kind of failure means for an agent."""
+"""Requests to one API: logging in, and keeping the pauses that it asks for."""
 
+import re
 import ssl
 import threading
 import time
@@ -11,37 +12,63 @@ from urllib.parse import quote_plus
 
 import httpx
 
-from zspa.agent.connectors.base import Faulted, Rejected, Uncertain
+from zspa.agent.connectors.rest.documents import parse
 from zspa.agent.connectors.rest.options import Credentials, RestOptions
-from zspa.agent.values import decode, to_json
+from zspa.agent.values import to_json
 from zspa.errors import ConfigError, Unreachable
 
 MAX_ANSWER_BYTES = 64 * 2**20
 LONGEST_PAUSE_SECONDS = 120
 """A longer `Retry-After` ends the listing, which starts again when the time has passed."""
 PAUSE_AFTER_FAULT_SECONDS = 0.2
+FIRST_PAUSE_SECONDS = 1.0
+"""After a spent quota that does not say for how long. It doubles each time that the quota is still spent."""
+_LONGEST_UNNAMED_PAUSE_SECONDS = 900
 _LONGEST_BAN_SECONDS = 86400
+_EARLIEST_UNIX_TIME = 10**9
+"""A quota's reset is seconds from now, or a Unix time in seconds or milliseconds. Only its size tells which."""
 _ATTEMPTS = 6
-_NOT_TAKEN = (408, 423, 425, 429, 503)
-_GONE = (404, 410)
-
-
-class Absent(Unreachable):
-    """There is nothing at that URL."""
+_UNNAMED_PAUSES = 3
+"""So many are sat out within one request. After that the agent reports the problem, and tries again later."""
+_QUOTA = re.compile(
+    r"(?:quota|(?:rate|request|daily|usage|api|call)[ _-]?limit)s?[\w ]{0,30}(?:exceeded|reached|exhausted)"
+    r"|exceeded[\w -]{0,40}(?:quota|rate.?limit)|rate.?limited|too.?many.?requests|resource.exhausted|throttled",
+    re.IGNORECASE,
+)
 
 
 class Answer(NamedTuple):
     response: httpx.Response
     content: bytes
 
+    @property
+    def status(self) -> int:
+        return self.response.status_code
+
     def json(self) -> Any:
+        """None for 204 No Content."""
+        if self.status == 204:
+            return None
         try:
-            return decode(self.content.removeprefix(b"\xef\xbb\xbf"))
-        except (ValueError, RecursionError) as error:
-            raise Unreachable(f"{self} is not JSON in UTF-8 ({error})") from None
+            return parse(self.content, self.response.charset_encoding)
+        except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
+            raise Failure(f"{self} is not JSON ({error})") from None
+
+    def excerpt(self, length: int) -> str:
+        return " ".join(self.content[:length].decode(errors="replace").split())
 
     def __str__(self) -> str:
         return f"the answer to {_named(self.response.request)}"
+
+
+class Failure(Unreachable):
+    """A request was sent and did not succeed. Only the caller can find out whether the record or the API is why."""
+
+    def __init__(self, text: str, answer: Answer | None = None) -> None:
+        super().__init__(text)
+        self.answer = answer
+        """The API's error, or None if there was no answer that could be read."""
+        self.status = answer.status if answer else 0
 
 
 class Client:
@@ -51,6 +78,7 @@ class Client:
         self._http: httpx.Client | None = None
         self._token: str | None = None
         self._banned_until = 0.0
+        self._unnamed_pause = 0.0
 
     def close(self) -> None:
         http, self._http = self._http, None
@@ -61,14 +89,16 @@ class Client:
         """The answer if it is a success. A pause that the API asks for is kept, and an expired token renewed."""
         content = None if body is None else to_json(body).encode()
         headers = self._options.headers | (headers or {}) | ({"Content-Type": "application/json"} if content else {})
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
             self._wait_out_ban(url)
             renewable = self._token is not None
             request = self._connection().build_request(method, url, content=content, headers=headers)
             answer = self._exchange(request, self._authorise(request))
-            if answer.response.status_code == 401:
+            if answer.status == 401:
                 self._token = None
-            if not (self._note_ban(answer.response) or (renewable and self._token is None)):
+            is_banned = self._note_ban(answer)
+            has_waited_enough = self._unnamed_pause > 0 and attempt >= _UNNAMED_PAUSES
+            if has_waited_enough or not (is_banned or (renewable and self._token is None)):
                 break
         if answer.response.is_server_error:
             self._banned_until = max(self._banned_until, time.monotonic() + PAUSE_AFTER_FAULT_SECONDS)
@@ -108,21 +138,25 @@ class Client:
             basic = (quote_plus(client["client_id"]), quote_plus(client["client_secret"]))
             for fields, credentials in (form, basic), (form | client, None):
                 request = self._connection().build_request("POST", auth.token_url or "", data=fields)
-                answer = self._exchange(request, credentials, writes=False)
-                if answer.response.status_code not in (400, 401, 403):
+                try:
+                    answer = self._exchange(request, credentials)
+                except Failure as failure:
+                    # The request that needed the token has not been sent.
+                    raise Unreachable(str(failure)) from None
+                if self._note_ban(answer) or answer.status not in (400, 401, 403):
                     break
             else:
                 raise ConfigError(f"options.auth: {_named(request)} refuses client_id, client_secret or token_form")
-            self._note_ban(answer.response)
-            grant = answer.json() if answer.response.is_success else None
+            grant = None
+            with suppress(Failure):
+                grant = answer.json() if answer.response.is_success else None
             token = grant.get("access_token") if isinstance(grant, dict) else None
             if not (isinstance(token, str) and token.isascii() and token.isprintable()):
-                raise Unreachable(f"{answer} ({answer.response.status_code}) has no access_token")
+                raise Unreachable(f"{answer} ({answer.status}) has no access_token")
             self._token = token
         return self._token
 
-    def _exchange(self, request: httpx.Request, basic: tuple[str, str] | None, *, writes: bool = True) -> Answer:
-        broken = Uncertain if writes and request.method != "GET" else Unreachable
+    def _exchange(self, request: httpx.Request, basic: tuple[str, str] | None) -> Answer:
         content, deadline = bytearray(), time.monotonic() + 10 * self._options.timeout
         try:
             sent = self._connection().send(request, stream=True, auth=basic or httpx.USE_CLIENT_DEFAULT)
@@ -131,54 +165,85 @@ class Client:
                     content += chunk
                     if len(content) > MAX_ANSWER_BYTES or time.monotonic() > deadline:
                         limit = f"{MAX_ANSWER_BYTES >> 20} MiB or ten times options.timeout"
-                        raise broken(f"the answer to {_named(request)} is past {limit}; ask for smaller pages")
+                        raise Failure(f"the answer to {_named(request)} is past {limit}; ask for smaller pages")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unreachable(f"cannot connect for {_named(request)}: {error}") from None
         except httpx.HTTPError as error:
-            raise broken(f"no whole answer to {_named(request)}: {type(error).__name__}") from None
+            raise Failure(f"no whole answer to {_named(request)}: {type(error).__name__}") from None
         return Answer(response, bytes(content))
 
-    def _note_ban(self, response: httpx.Response) -> bool:
-        asked = response.headers.get("Retry-After", "").strip()
-        if response.status_code != 429 and not (asked and response.status_code in (403, 503)):
+    def _note_ban(self, answer: Answer) -> bool:
+        """Whether the API asks for a pause. If so, nothing is sent until that is over."""
+        if not _is_over_quota(answer):
+            self._unnamed_pause = 0.0
             return False
-        seconds = float(asked) if asked.replace(".", "", 1).isdecimal() else 1.0
-        with suppress(ValueError, TypeError):
-            # Against the server's own clock, as ours may differ.
-            seconds = (
-                parsedate_to_datetime(asked) - parsedate_to_datetime(response.headers.get("Date"))
-            ).total_seconds()
+        if (seconds := _named_pause(answer.response)) is None:
+            doubled = max(2 * self._unnamed_pause, FIRST_PAUSE_SECONDS)
+            seconds = self._unnamed_pause = min(doubled, _LONGEST_UNNAMED_PAUSE_SECONDS)
         self._banned_until = time.monotonic() + min(seconds, _LONGEST_BAN_SECONDS)
         return True
 
     def _wait_out_ban(self, url: httpx.URL) -> None:
         left = self._banned_until - time.monotonic()
         if left > LONGEST_PAUSE_SECONDS or (left > 0 and self.stopping.wait(left)):
-            raise Unreachable(f"{url.host} has asked to be left alone for another {left:.0f} s (Retry-After)")
+            raise Unreachable(f"{url.host} has asked to be left alone for another {left:.0f} s (Retry-After or quota)")
+
+
+def _is_over_quota(answer: Answer) -> bool:
+    response = answer.response
+    if response.status_code == 429 or (response.status_code in (403, 503) and "Retry-After" in response.headers):
+        return True
+    # GitHub, Google and Salesforce answer 403, as they do to credentials that lack a right.
+    return response.status_code == 403 and (_is_used_up(response) or bool(_QUOTA.search(answer.excerpt(2000))))
+
+
+def _is_used_up(response: httpx.Response) -> bool:
+    return _quota_header(response, "Remaining") == "0"
+
+
+def _quota_header(response: httpx.Response, name: str) -> str:
+    spellings = f"X-RateLimit-{name}", f"X-Rate-Limit-{name}", f"RateLimit-{name}"
+    return next((response.headers[header].strip() for header in spellings if header in response.headers), "")
+
+
+def _named_pause(response: httpx.Response) -> float | None:
+    """The seconds that the API asks us to wait, if it says."""
+    asked = response.headers.get("Retry-After", "").strip()
+    if not asked and _is_used_up(response):
+        asked = _quota_header(response, "Reset")
+    now = time.time()
+    with suppress(ValueError):
+        # The server's own clock, as ours may differ.
+        now = parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
+    if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", asked):
+        number = float(asked)
+        if number < _EARLIEST_UNIX_TIME:
+            return number
+        moment = number if number < 1000 * _EARLIEST_UNIX_TIME else number / 1000
+    else:
+        try:
+            moment = parsedate_to_datetime(asked).timestamp()
+        except ValueError:
+            return None
+    return moment - now if moment > now else None
 
 
 def _judged(answer: Answer) -> Answer:
     response = answer.response
     if response.is_success:
         return answer
-    status, reads = response.status_code, response.request.method == "GET"
-    said = f"{answer} is {status} {httpx.codes.get_reason_phrase(status)}"
-    if status in _NOT_TAKEN or "Retry-After" in response.headers:
+    said = f"{answer} is {answer.status} {httpx.codes.get_reason_phrase(answer.status)}"
+    if _is_over_quota(answer):
+        raise Unreachable(f"{said}, which asks for a pause; it will be tried again")
+    if "Retry-After" in response.headers and response.is_client_error:
         raise Unreachable(said)
-    if status == 401 or (status == 403 and reads):
-        raise ConfigError(f"options.auth: {said}; give credentials that may do this")
-    excerpt = " ".join(answer.content[:500].decode(errors="replace").split())
-    if not reads and not response.has_redirect_location and excerpt:
-        said += f": {excerpt}"
-    if status in _GONE:
-        raise Absent(said).hiding(excerpt)
-    if response.is_client_error and not reads:
-        raise Rejected(said)
+    excerpt = answer.excerpt(500)
     if response.has_redirect_location:
-        said += f", to {response.headers['Location'].partition('?')[0][:200]}; name the final URL in the settings"
-    if response.is_error:
-        raise Faulted(said).hiding(excerpt)
-    raise (Unreachable if reads else Uncertain)(said).hiding(excerpt)
+        target = response.headers["Location"].partition("?")[0][:200]
+        raise Failure(f"{said}, to {target}; name the final URL in the settings", answer)
+    if excerpt and response.request.method != "GET":
+        raise Failure(f"{said}: {excerpt}", answer).hiding(excerpt)
+    raise Failure(said, answer)
 
 
 def _named(request: httpx.Request) -> str:

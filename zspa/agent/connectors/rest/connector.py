@@ -3,20 +3,22 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
 
 import httpx
 
 from zspa.agent.connectors.base import Connector, Faulted, Rejected, Solution, Uncertain
 from zspa.agent.connectors.rest.check import RestExaminer
-from zspa.agent.connectors.rest.client import Absent, Answer, Client
-from zspa.agent.connectors.rest.collection import Collection
-from zspa.agent.connectors.rest.documents import flattened, leaves, merged, reach
+from zspa.agent.connectors.rest.client import Client
+from zspa.agent.connectors.rest.collection import Collection, Departure
+from zspa.agent.connectors.rest.documents import flattened, leaves
 from zspa.agent.connectors.rest.options import RestOptions
+from zspa.agent.connectors.rest.writing import Writer
 from zspa.agent.connectors.simple import having
-from zspa.agent.connectors.tables import Column, Key, Row, Selection, Table
-from zspa.errors import ConfigError, Unreachable
+from zspa.agent.connectors.tables import Column, Key, Row, Selection, Table, Unreadable
+from zspa.agent.values import key_text
+from zspa.errors import ConfigError
 
 
 class RestConnector(Connector):
@@ -33,6 +35,8 @@ class RestConnector(Connector):
         self.idempotent_adds = self.options.idempotency_header is not None
         self._client = Client(self.options, solution.base)
         self._collections: dict[tuple[str, tuple[str, ...]], Collection] = {}
+        self._batch: dict[tuple[str, str], Row] | None = None
+        """Within `transaction`, the latest document of each record that has been read, by table and key."""
 
     def close(self) -> None:
         self._client.close()
@@ -41,7 +45,7 @@ class RestConnector(Connector):
         return []
 
     def examiner(self) -> RestExaminer:
-        return RestExaminer(self)
+        return RestExaminer(self, lambda selection: self._collection(selection).listing())
 
     def tables(self) -> list[str]:
         return list(self.options.tables)
@@ -53,39 +57,62 @@ class RestConnector(Connector):
         return Table(dict.fromkeys(names, Column()), ("id",) if "id" in names or not names else (), open=True)
 
     def pages(self, selection: Selection) -> Iterator[list[Row]]:
-        for documents in self._collection(selection).listing():
+        collection = self._collection(selection)
+        collection.forget_survey()
+        for documents in collection.listing():
             yield [flattened(document, selection.columns) for document in documents]
 
     def find(self, selection: Selection, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[Row]:
-        return [flattened(document, selection.columns) for document in self._documents(selection, columns, wanted)]
+        if columns == selection.key and (known := self._known(selection, wanted)):
+            documents = known
+        else:
+            documents = self._documents(selection, columns, wanted)
+        rows = [flattened(document, selection.columns) for document in documents]
+        for row in rows:
+            for column, value in row.items():
+                if isinstance(value, Unreadable):
+                    raise Rejected(f"{column} cannot be read: {value.cause}; correct it there")
+        return rows
+
+    def departures(self, selection: Selection, keys: Sequence[Key]) -> dict[str, Departure]:
+        """Of the rows that a listing lacked, by `key_text`, those that did not merely slip between its pages.
+
+        An "unlisted" one has left the listing, as by no longer meeting `query`, but `find` still gives it.
+        """
+        return self._collection(selection).departures(keys)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undoes nothing. It keeps the documents that are read within it, so that checking a write costs no request."""
+        self._batch = {}
+        try:
+            yield
+        finally:
+            self._batch = None
 
     def add_rows(self, selection: Selection, rows: Sequence[Row], tokens: Sequence[str]) -> list[Key]:
-        keys, header = [], self.options.idempotency_header
+        keys = []
         for row, token in zip(rows, tokens, strict=True):
-            with self._writing(selection) as collection:
-                body, headers = _wrapped(collection, merged({}, row)), {header: quote(token)} if header else {}
-                with _absence_as_refusal(collection, "check what the record refers to, and options.path"):
-                    answer = self._client.ask("POST", collection.url, body, headers)
-                keys.append(_new_key(collection, selection, row, answer))
-                collection.note_written(keys[-1], row)
+            with self._writing(selection) as writer:
+                key, after = writer.add(row, token, self.options.idempotency_header)
+            self._note_written(selection, key, row, after)
+            keys.append(key)
         return keys
 
     def update_rows(self, selection: Selection, updates: Sequence[tuple[Key, Row]]) -> None:
         for key, values in updates:
-            with self._writing(selection) as collection:
-                body = _wrapped(collection, self._update(selection, key, values))
-                with _absence_as_refusal(collection, "check options.item and options.update"):
-                    self._client.ask(collection.resource.update, collection.item_url(key), body)
-                collection.note_written(key, values)
+            if (before := self._before(selection, key)) is None:
+                raise Faulted(f"a record of {selection.table} was deleted while it was being updated")
+            with self._writing(selection) as writer:
+                after = writer.update(key, values, before)
+            self._note_written(selection, key, values, after)
 
     def delete_rows(self, selection: Selection, keys: Sequence[Key]) -> None:
         for key in keys:
-            with self._writing(selection) as collection:
-                try:
-                    self._client.ask("DELETE", collection.item_url(key))
-                except Absent as error:
-                    if self._documents(selection, selection.key, [key]):
-                        raise Rejected(f"{error}, though the record is listed; check options.item") from None
+            before = self._before(selection, key)
+            with self._writing(selection) as writer:
+                writer.delete(key, before)
+            self._note_written(selection, key, {}, None)
 
     async def watch(self, prompt: Callable[[], None]) -> None:
         self._client.stopping.clear()
@@ -98,30 +125,50 @@ class RestConnector(Connector):
         finally:
             self._client.stopping.set()
 
-    def _update(self, selection: Selection, key: Key, values: Row) -> Row:
-        """PUT replaces a record, and most servers' PATCH replaces a nested object, so those are sent whole."""
-        whole = self._collection(selection).resource.update == "PUT"
-        if not whole and not any("." in column for column in values):
-            return values
-        if not (found := self._documents(selection, selection.key, [key])):
-            raise Unreachable(f"a record of {selection.table} was deleted while it was being updated")
-        touched = {*values, *(column.partition(".")[0] for column in values)}
-        return merged({name: value for name, value in found[0].items() if whole or name in touched}, values)
-
     def _documents(self, selection: Selection, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[Row]:
         collection, fits = self._collection(selection), having(columns, wanted)
-        documents = collection.find(columns, wanted) if wanted else []
-        return list({collection.key_in(d): d for d in documents if fits(flattened(d, columns))}.values())
+        found: dict[str, Row] = {}
+        for document in collection.find(columns, wanted, selection.columns) if wanted else ():
+            if not fits(flattened(document, columns)):
+                continue
+            key, names = collection.key_in(document), ", ".join(selection.key)
+            if len(key) < len(selection.key) or None in key:
+                raise Rejected(f"the matching record has no {names}; give it one")
+            if found.setdefault(key_text(key), document) != document:
+                raise Rejected(f"two records have the same {names}; remove one, or choose another `key`")
+        # A search may give only some of a record's fields, and a PUT of those would clear the others.
+        if self._batch is not None and columns == selection.key:
+            self._batch |= {(selection.table, text): document for text, document in found.items()}
+        return list(found.values())
+
+    def _known(self, selection: Selection, keys: Sequence[Key]) -> list[Row]:
+        """Their documents if all have been read in this batch, and otherwise none."""
+        batch, names = self._batch or {}, dict.fromkeys((selection.table, key_text(key)) for key in keys)
+        return [batch[name] for name in names] if names.keys() <= batch.keys() else []
+
+    def _read(self, selection: Selection, key: Key) -> Row | None:
+        return next(iter(self._documents(selection, selection.key, [key])), None)
+
+    def _before(self, selection: Selection, key: Key) -> Row | None:
+        known = self._known(selection, [key])
+        return known[0] if known else self._read(selection, key)
+
+    def _note_written(self, selection: Selection, key: Key, values: Row, after: Row | None) -> None:
+        self._collection(selection).note_written(key, values)
+        if self._batch is None:
+            return
+        if after is None:
+            self._batch.pop((selection.table, key_text(key)), None)
+        else:
+            self._batch[selection.table, key_text(key)] = after
 
     @contextmanager
-    def _writing(self, selection: Selection) -> Iterator[Collection]:
+    def _writing(self, selection: Selection) -> Iterator[Writer]:
         collection = self._collection(selection)
         try:
-            yield collection
-        except Uncertain as error:
+            yield Writer(collection, partial(self._read, selection))
+        except Uncertain:
             collection.forget_indexes()
-            if isinstance(error, Faulted) and not collection.answers():
-                raise Uncertain(str(error)) from None
             raise
 
     def _collection(self, selection: Selection) -> Collection:
@@ -129,30 +176,3 @@ class RestConnector(Connector):
         if which not in self._collections:
             self._collections[which] = Collection(self._client, self._api, self.options.resource(which[0]), *which)
         return self._collections[which]
-
-
-@contextmanager
-def _absence_as_refusal(collection: Collection, advice: str) -> Iterator[None]:
-    """A 404 is about the record if the listing answers, and otherwise an outage."""
-    try:
-        yield
-    except Absent as error:
-        collection.listing().first_page()
-        raise Rejected(f"{error}; {advice}") from None
-
-
-def _wrapped(collection: Collection, document: Row) -> Row:
-    return merged({}, {collection.resource.wrap: document}) if collection.resource.wrap else document
-
-
-def _new_key(collection: Collection, selection: Selection, row: Row, answer: Answer) -> Key:
-    """From the answer, else from what was sent, else from the end of the Location."""
-    answered = None
-    with suppress(Unreachable):
-        answered = reach(answer.json(), collection.resource.record)
-    location = urlsplit(answer.response.headers.get("Location", "")).path.rstrip("/").rpartition("/")[2]
-    for document in answered, row, {selection.key[0]: unquote(location) or None}:
-        key = collection.key_in(document) if isinstance(document, dict) else ()
-        if len(key) == len(selection.key) and None not in key:
-            return key
-    raise Uncertain(f"{answer} does not name the new record's {', '.join(selection.key)}; check options.record")

@@ -2,136 +2,201 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import httpx
 
-from zspa.agent.connectors.base import Faulted
-from zspa.agent.connectors.rest.client import Answer, Client
-from zspa.agent.connectors.rest.documents import MISSING, flattened, leaves, reach
+from zspa.agent.connectors.rest.client import Client, Failure
+from zspa.agent.connectors.rest.documents import MISSING, flattened, is_flawed, plain_name, reach
 from zspa.agent.connectors.rest.options import Resource
-from zspa.agent.connectors.tables import Row
+from zspa.agent.connectors.rest.page import Page
+from zspa.agent.connectors.tables import Columns, Row
 from zspa.agent.values import key_text
 from zspa.errors import ConfigError, Unreachable
 
-_MORE = re.compile(
-    r"(?:^|\.)(?:next(?:[_.]?(?:page|cursor|link|url|href|token|offset|after)\w*)?|has_?(?:more|next\w*))$"
-)
-_TOTAL = re.compile(r"(?:^|\.)total_?(?:count|results|records|items|elements|size)?$")
+PAGE_SIZE = re.compile(r"(?:(?:page)?(?:limit|size)|perpage|top|count|take|max(?:results|records|items)?)")
+"""The `plain_name` of a parameter that says how many records a page has."""
+_USUAL_PAGE_SIZES = frozenset({10, 15, 20, 25, 30, 50, 100, 200, 250, 500, 1000, 2000, 2500, 5000, 10000})
 _MOST_EMPTY_PAGES = 1000
+_DEPTH_LIMIT = re.compile(
+    r"result.window|only the first|too deep|(?:max|at most).{0,30}(?:offset|skip|records|results)"
+    r"|(?:offset|skip).{0,30}(?:max|at most|too (?:large|big))",
+    re.IGNORECASE,
+)
+"""In an error, says that the API gives no pages this far in, which does not mean that there are no records there."""
 
 
 class Listing:
-    """An iterable of pages of documents, in which no key comes twice."""
+    """An iterable of pages of documents, in which no record comes twice. It can be walked once."""
 
-    def __init__(self, client: Client, resource: Resource, url: httpx.URL, key: tuple[str, ...]) -> None:
+    def __init__(self, client: Client, resource: Resource, url: httpx.URL, key: Columns) -> None:
         self._client, self._resource, self._paging, self._key = client, resource, resource.paging, key
         self._start = url
-        self._counts = self._paging.style in ("page", "offset")
+        self._is_numbered = self._paging.style in ("page", "offset")
         self._position = int(self._paging.style == "page") if self._paging.first is None else self._paging.first
-        self._seen: set[str] = set()
+        self._seen: set[tuple[str, str]] = set()
+        self._received = 0
+        self._page_sizes: list[int] = []
+        self._is_doubtful = False
+        self.first_failure: Failure | None = None
+        """What the API answered, if not even the first page came."""
+        self.looks_capped = False
+        """Once it has ended: it stopped at a full first page, and nothing said that this was the last."""
+
+    @property
+    def may_lack_records(self) -> bool:
+        """Once it has ended. It is not known to lack any, but shows a sign that it might."""
+        return self.looks_capped or self._is_doubtful
 
     def first_page(self) -> list[Row]:
-        answer = self._get(self._first_url())
-        return self._documents(answer, answer.json())
+        return self._page(self._first_url()).documents
 
     def __iter__(self) -> Iterator[list[Row]]:
-        url: httpx.URL | None = self._first_url()
-        pages = fruitless = 0
-        counts = []
-        while url:
-            answer = self._get(url)
-            documents = self._documents(answer, body := answer.json())
-            fresh, total = self._unseen(answer, documents), self._total(answer, body)
-            pages, fruitless = pages + 1, 0 if fresh else fruitless + 1
-            if total is not None:
-                counts.append(total)
-            elif not self._paging.total:
-                counts += _likely_totals(body)
+        url = self._first_url()
+        page, fruitless, totals = self._page(url), 0, []
+        self._require_key(page)
+        while True:
+            fresh = self._unseen(page.documents)
+            self._page_sizes.append(len(page.documents))
+            fruitless = 0 if fresh else fruitless + 1
+            if page.least_total is not None:
+                totals.append(page.least_total)
             if fresh:
                 yield fresh
-            if not self._counts:
-                url = self._named_next(answer, body, url, fruitless)
-            elif documents and not fresh and pages == 2:
-                raise ConfigError(f"options.paging: {answer} repeats the first page; name the right `parameter`")
+            if self._is_numbered:
+                following = self._numbered_next(page, is_fruitful=bool(fresh))
+            elif next_url := self._named_next(page, url, fruitless):
+                url, following = next_url, self._page(next_url)
             else:
-                self._position += 1 if self._paging.style == "page" else len(documents)
-                # A short page proves nothing: the server may cap the size, or filter after paging.
-                url = self._at(self._position) if fresh and len(self._seen) != total else None
+                following = None
+            if following is None:
+                break
+            page = following
         # The least, since records may come and go meanwhile.
-        if len(self._seen) < (least := min(counts, default=0)):
-            raise Unreachable(f"{answer} counts {least} records, but {len(self._seen)} came; check options.paging")
+        if self._received < (least := min(totals, default=0)):
+            raise Unreachable(f"{page.answer} counts {least} records, but {self._received} came; check options.paging")
+        if page.documents and len(self._page_sizes) < (page.page_count or 0) and not totals:
+            came = len(self._page_sizes)
+            raise Unreachable(f"{page.answer} counts {page.page_count} pages, but {came} came; check options.paging")
 
-    def _get(self, url: httpx.URL) -> Answer:
+    def _page(self, url: httpx.URL) -> Page:
         try:
-            return self._client.ask("GET", url)
-        except Faulted as fault:
-            raise Unreachable(str(fault)) from None
+            return self._ask(url)
+        except Failure as failure:
+            self.first_failure = None if self._page_sizes else failure
+            raise _as_outage(failure) from None
+
+    def _ask(self, url: httpx.URL) -> Page:
+        return Page(self._client.ask("GET", url), self._resource)
 
     def _first_url(self) -> httpx.URL:
-        return self._at(self._position) if self._counts else self._start
+        return self._at(self._position) if self._is_numbered else self._start
 
     def _at(self, position: object) -> httpx.URL:
         return self._start.copy_set_param(self._paging.parameter or self._paging.style, str(position))
 
-    def _documents(self, answer: Answer, body: Any) -> list[Row]:
-        documents = reach(body, self._resource.records)
-        if isinstance(documents, list) and all(isinstance(document, dict) for document in documents):
-            return documents
-        fields = leaves(body) if isinstance(body, dict) else {}
-        lists = [name for name, value in fields.items() if isinstance(value, list)]
-        fix = f'; if they are under {lists[0][:80]!r}, set options.records = "{lists[0][:80]}"' if lists else ""
-        raise Unreachable(f"{answer} is not a list of records{fix}")
+    def _require_key(self, first: Page) -> None:
+        """One record without a key is the agent's to hold. A page of nothing else shows a wrong setting."""
+        if first.documents and all(len(flattened(one, self._key)) < len(self._key) for one in first.documents):
+            raise Unreachable(f"{first.answer} has a record without {', '.join(self._key)}; name the right `key`")
 
-    def _unseen(self, answer: Answer, documents: list[Row]) -> list[Row]:
-        """A record may slip onto the next page while we read, but one page never has a key twice."""
-        page = {}
-        for document in documents:
-            key = tuple(flattened(document, self._key).values())
-            if len(key) < len(self._key) or all(part is None for part in key):
-                raise Unreachable(f"{answer} has a record without {', '.join(self._key)}; name the right `key`")
-            page[key_text(key)] = document
-        if len(page) < len(documents):
-            raise Unreachable(f"{answer} has a duplicate key; name a `key` that tells its records apart")
-        fresh = [document for text, document in page.items() if text not in self._seen]
-        self._seen.update(page)
+    def _unseen(self, documents: list[Row]) -> list[Row]:
+        """Without those that slipped here from an earlier page. Two records that share a key both stay."""
+        identities = [self._identity(document) for document in documents]
+        fresh = [one for one, identity in zip(documents, identities, strict=True) if identity not in self._seen]
+        self._seen.update(identities)
+        self._received += len(fresh)
+        # Where one record comes on two pages, another may come on none.
+        self._is_doubtful |= 0 < len(fresh) < len(documents)
         return fresh
 
-    def _total(self, answer: Answer, body: Any) -> int | None:
-        total = reach(body, self._paging.total) if self._paging.total else answer.response.headers.get("X-Total-Count")
-        return int(total) if re.fullmatch(r"[0-9]{1,18}", str(total)) else None
+    def _identity(self, document: Row) -> tuple[str, str]:
+        key = tuple(flattened(document, self._key).values())
+        if len(key) < len(self._key) or None in key or is_flawed(list(key)):
+            return "", repr(document)
+        # Under a key such as an email address, the API's own id tells two records from one that came twice.
+        return key_text(key), "" if "id" in self._key else repr(document.get("id"))
 
-    def _named_next(self, answer: Answer, body: Any, current: httpx.URL, fruitless: int) -> httpx.URL | None:
-        named = (
-            reach(body, self._paging.next) if self._paging.next else answer.response.links.get("next", {}).get("url")
-        )
-        if named is MISSING or named in (None, "", False):
-            _require_last(answer, body)
+    def _numbered_next(self, page: Page, *, is_fruitful: bool) -> Page | None:
+        if page.documents and not is_fruitful and len(self._page_sizes) == 2:
+            raise ConfigError(f"options.paging: {page.answer} repeats the first page; name the right `parameter`")
+        # A short page proves nothing: the server may cap the size, or filter after paging.
+        if not is_fruitful or self._received == page.total:
             return None
-        url = self._at(named) if self._paging.style == "cursor" else self._within_the_api(answer, current, str(named))
+        step = 1 if self._paging.style == "page" else len(page.documents)
+        self._position += step
+        try:
+            return self._ask(self._at(self._position))
+        except Failure as failure:
+            if self._is_past_the_end(page, failure, step):
+                return None
+            raise _as_outage(failure) from None
+
+    def _is_past_the_end(self, last: Page, failure: Failure, step: int) -> bool:
+        """Whether an error is this API's way to say that there is no page after `last`, and not an outage."""
+        if not failure.answer or failure.answer.response.is_redirect or last.promise or last.link:
+            return False
+        if last.page_count is not None:
+            return len(self._page_sizes) >= last.page_count
+        if last.says_it_is_last:
+            return True
+        is_short = len(last.documents) < max(self._page_sizes)
+        is_refusal = failure.status in (400, 404, 410, 416, 422)
+        if not is_short and (not is_refusal or _DEPTH_LIMIT.search(failure.answer.excerpt(2000))):
+            return False
+        # Nothing says so, so try: the last page must still come, and this one and the next must fail alike.
+        self._page(self._at(self._position - step))
+        if any(self._status(self._position + ahead) != failure.status for ahead in (step, 0)):
+            return False
+        self._is_doubtful |= not is_short and self._is_full(last) and last.least_total is None
+        return True
+
+    def _status(self, position: int) -> int:
+        try:
+            return self._client.ask("GET", self._at(position)).status
+        except Failure as failure:
+            return failure.status
+
+    def _named_next(self, page: Page, current: httpx.URL, fruitless: int) -> httpx.URL | None:
+        named = reach(page.body, self._paging.next) if self._paging.next else page.link
+        if named is MISSING or named in (None, "", False):
+            self._end_with(page)
+            return None
+        url = self._at(named) if self._paging.style == "cursor" else _within_the_api(page, current, str(named))
         if url == current or fruitless > _MOST_EMPTY_PAGES:
-            if url == current and not self._documents(answer, body):
+            if url == current and not page.documents:
                 # Some APIs end by handing back the same cursor.
                 return None
-            raise Unreachable(f"{answer} leads in a circle; check `parameter` and `next` in options.paging")
+            raise Unreachable(f"{page.answer} leads in a circle; check `parameter` and `next` in options.paging")
         return url
 
-    def _within_the_api(self, answer: Answer, current: httpx.URL, link: str) -> httpx.URL:
-        try:
-            url = current.join(link)
-        except httpx.InvalidURL:
-            raise Unreachable(f"{answer} names a next page that is no URL") from None
-        if (url.scheme, url.netloc) != (current.scheme, current.netloc):
-            raise Unreachable(f"{answer} leads to {url.scheme}://{url.netloc.decode()}, which gets no credentials")
-        return url.copy_with(userinfo=current.userinfo)
+    def _end_with(self, page: Page) -> None:
+        if promise := page.promise:
+            text = f"{page.answer} promises more in {promise[:80]!r}"
+            raise ConfigError(f"options.paging: {text}; say how to get the next page")
+        is_vouched_for = page.counts_all or page.says_it_is_last or self._paging.next is not None
+        self.looks_capped = len(self._page_sizes) == 1 and self._is_full(page) and not is_vouched_for
+
+    def _is_full(self, page: Page) -> bool:
+        """Whether it has as many records as were asked for, or as many as APIs commonly give at most."""
+        asked = [value for name, value in self._start.params.items() if PAGE_SIZE.fullmatch(plain_name(name))]
+        return len(page.documents) in _USUAL_PAGE_SIZES or str(len(page.documents)) in asked
 
 
-def _likely_totals(body: Any) -> list[int]:
-    fields = leaves(body) if isinstance(body, dict) else {}
-    return [value for name, value in fields.items() if type(value) is int and _TOTAL.search(name.lower())]
+def _as_outage(failure: Failure) -> ConfigError | Unreachable:
+    """A listing's failure is never one record's."""
+    if failure.status in (401, 403):
+        return ConfigError(f"options.auth: {failure}; give credentials that may do this")
+    return Unreachable(str(failure))
 
 
-def _require_last(answer: Answer, body: Any) -> None:
-    for name, value in leaves(body).items() if isinstance(body, dict) else ():
-        if value and not isinstance(value, list) and _MORE.search(name.lower()):
-            raise ConfigError(f"options.paging: {answer} promises more in {name[:80]!r}; say how to get the next page")
+def _within_the_api(page: Page, current: httpx.URL, link: str) -> httpx.URL:
+    # OData's relative links start from the URL of the service's metadata.
+    context = reach(page.body, "@odata.context")
+    is_from_context = isinstance(context, str) and not link.startswith(("/", "?"))
+    try:
+        url = (current.join(context) if is_from_context else current).join(link)
+    except httpx.InvalidURL:
+        raise Unreachable(f"{page.answer} names a next page that is no URL") from None
+    if (url.scheme, url.netloc) != (current.scheme, current.netloc):
+        raise Unreachable(f"{page.answer} leads to {url.scheme}://{url.netloc.decode()}, which gets no credentials")
+    return url.copy_with(userinfo=current.userinfo)
