@@ -27,6 +27,10 @@ def _digest(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=4).hexdigest()
 
 
+_NOTES_NULL_KEYS = "null keys"
+"""Part of a log's shape, so that the triggers of 0.1.0, which pass over rows with a null key, are replaced."""
+
+
 class ChangeLog(ABC):
     blank = "?"
 
@@ -95,7 +99,7 @@ class ChangeLog(ABC):
 
     def _shape(self, sources: Sequence[Source]) -> object:
         """Once it differs, the log and its triggers are made anew."""
-        return sources
+        return sources, _NOTES_NULL_KEYS
 
     def _table(self, source: Source) -> str:
         return ".".join(self._quote(part) for part in source[:2] if part)
@@ -103,10 +107,10 @@ class ChangeLog(ABC):
     def _list(self, row: str, columns: Sequence[str]) -> str:
         return ", ".join(f"{row}{self._quote(column)}" for column in columns)
 
-    def _note(self, log: str, row: str, key: Sequence[str]) -> str:
-        """A child without a parent is no part of any record."""
+    def _note(self, log: str, row: str, key: Sequence[str], is_child: bool) -> str:
+        """A child without a parent is no part of any record. A record's own null key is noted, and causes a listing."""
         slots = ", ".join(f"key{position}" for position in range(len(key)))
-        known = " AND ".join(f"{row}.{self._quote(column)} IS NOT NULL" for column in key)
+        known = " AND ".join(f"{row}.{self._quote(column)} IS NOT NULL" for column in key) if is_child else "1 = 1"
         return f"INSERT INTO {log} ({slots}) SELECT {self._list(f'{row}.', key)} WHERE {known};"
 
     @abstractmethod
@@ -135,7 +139,7 @@ class SQLiteLog(ChangeLog):
     def _triggers(self, log: str, sources: Sequence[Source]) -> dict[str, str]:
         triggers = {}
         for position, source in enumerate(sources):
-            old, new = self._note(log, "OLD", source[2]), self._note(log, "NEW", source[2])
+            old, new = (self._note(log, row, source[2], position > 0) for row in ("OLD", "NEW"))
             for event, notes in ("insert", new), ("update", old + new), ("delete", old):
                 name = f"{log}_{position}_{event}"
                 triggers[name] = f"CREATE TRIGGER {name} AFTER {event} ON {self._table(source)} BEGIN {notes} END"
@@ -170,8 +174,9 @@ class PostgreSQLLog(ChangeLog):
                 f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
                 f"SET search_path FROM CURRENT AS $zspa$ DECLARE fitted {log}; BEGIN "
                 f"IF TG_OP = 'TRUNCATE' THEN INSERT INTO {log} DEFAULT VALUES; RETURN NULL; END IF; "
-                f"IF TG_OP <> 'INSERT' THEN {self._note(log, 'OLD', source[2])} END IF; "
-                f"IF TG_OP <> 'DELETE' THEN {self._note(log, 'NEW', source[2])} END IF; RETURN NULL; END $zspa$"
+                f"IF TG_OP <> 'INSERT' THEN {self._note(log, 'OLD', source[2], position > 0)} END IF; "
+                f"IF TG_OP <> 'DELETE' THEN {self._note(log, 'NEW', source[2], position > 0)} END IF; "
+                "RETURN NULL; END $zspa$"
             )
             for suffix, events, each in ("row", "INSERT OR UPDATE OR DELETE", "ROW"), ("all", "TRUNCATE", "STATEMENT"):
                 triggers[f"{name}_{suffix}"] = (
@@ -180,12 +185,13 @@ class PostgreSQLLog(ChangeLog):
                 )
         return triggers
 
-    def _note(self, log: str, row: str, key: Sequence[str]) -> str:
+    def _note(self, log: str, row: str, key: Sequence[str], is_child: bool) -> str:
         """What does not fit the log must not fail the solution's own write. It names no parent, or the shape is new."""
         slots = [f"key{position}" for position in range(len(key))]
         fit = "".join(f"fitted.{slot} := {row}.{self._quote(name)}; " for slot, name in zip(slots, key, strict=True))
         # The insert stays outside the block, where it would use up a transaction id for each row.
-        return f"BEGIN {fit}EXCEPTION WHEN OTHERS THEN fitted.key0 := NULL; END; {super()._note(log, 'fitted', slots)}"
+        insert = super()._note(log, "fitted", slots, is_child)
+        return f"BEGIN {fit}EXCEPTION WHEN OTHERS THEN fitted.key0 := NULL; END; {insert}"
 
     def _shape(self, sources: Sequence[Source]) -> object:
         sql = "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s"
@@ -194,7 +200,7 @@ class PostgreSQLLog(ChangeLog):
             for schema, table, columns, _ in sources
             for column in columns
         ]
-        return sources, [self._session.query(sql, key) for key in keys]
+        return super()._shape(sources), [self._session.query(sql, key) for key in keys]
 
     def _start(self, table: str, log: str, sources: Sequence[Source], installed: bool) -> str:
         with self._session.transaction(writing=True):
