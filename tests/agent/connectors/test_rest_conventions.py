@@ -230,6 +230,17 @@ def test_an_accepted_add_counts_once_its_record_is_there(api):
     assert add(connector) == (1,)
 
 
+def test_a_queued_add_gets_a_moment_before_a_search_misses_it(api, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.rest.writing.PAUSES_FOR_A_WRITE_TO_SHOW", (60,))
+    store = Store()
+    connector = api.open(lambda call: Reply(202) if call.body else store(call))
+    connector._client.stopping.wait = lambda seconds: store.records.update({"1": ANN})
+    with pytest.raises(zspa.Uncertain):
+        add(connector)
+    assert connector.find(PEOPLE, ("name",), [("Bo",)]) == [] and not store.records
+    assert connector.find(PEOPLE, ("name",), [("Ann",)]) == [ANN]
+
+
 def test_the_idempotency_key_is_the_same_for_a_retry_and_another_for_another_table(api):
     connector = api.open(Store(), idempotency_header="Once")
     for table in "people", "people", "leads":

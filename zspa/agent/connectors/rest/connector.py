@@ -1,6 +1,7 @@
 """`https://host/api`. A table is a collection below that URL, and a column is a field, or `nested.field`."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -9,12 +10,12 @@ from pathlib import Path
 import httpx
 
 from zspa.agent.connectors.base import Connector, Faulted, Rejected, Solution, Uncertain
+from zspa.agent.connectors.rest import writing
 from zspa.agent.connectors.rest.check import RestExaminer
 from zspa.agent.connectors.rest.client import Client
 from zspa.agent.connectors.rest.collection import Collection, Departure
 from zspa.agent.connectors.rest.documents import flattened, leaves
 from zspa.agent.connectors.rest.options import RestOptions
-from zspa.agent.connectors.rest.writing import Writer
 from zspa.agent.connectors.simple import having
 from zspa.agent.connectors.tables import Column, Key, Row, Selection, Table, Unreadable
 from zspa.agent.values import key_text
@@ -37,6 +38,8 @@ class RestConnector(Connector):
         self._collections: dict[tuple[str, tuple[str, ...]], Collection] = {}
         self._batch: dict[tuple[str, str], Row] | None = None
         """Within `transaction`, the latest document of each record that has been read, by table and key."""
+        self._uncertain_adds: list[tuple[float, Row]] = []
+        """The latest rows whose add may still be under way, each with the time when it was sent."""
 
     def close(self) -> None:
         self._client.close()
@@ -67,6 +70,8 @@ class RestConnector(Connector):
             documents = known
         else:
             documents = self._documents(selection, columns, wanted)
+        if not documents and self._wait_for_uncertain_adds(selection, columns, wanted):
+            documents = self._documents(selection, columns, wanted)
         rows = [flattened(document, selection.columns) for document in documents]
         for row in rows:
             for column, value in row.items():
@@ -93,8 +98,13 @@ class RestConnector(Connector):
     def add_rows(self, selection: Selection, rows: Sequence[Row], tokens: Sequence[str]) -> list[Key]:
         keys = []
         for row, token in zip(rows, tokens, strict=True):
-            with self._writing(selection) as writer:
-                key, after = writer.add(row, token, self.options.idempotency_header)
+            try:
+                with self._writing(selection) as writer:
+                    key, after = writer.add(row, token, self.options.idempotency_header)
+            except Uncertain as error:
+                if not isinstance(error, Faulted):
+                    self._uncertain_adds.append((time.monotonic(), row))
+                raise
             self._note_written(selection, key, row, after)
             keys.append(key)
         return keys
@@ -141,6 +151,17 @@ class RestConnector(Connector):
             self._batch |= {(selection.table, text): document for text, document in found.items()}
         return list(found.values())
 
+    def _wait_for_uncertain_adds(self, selection: Selection, columns: tuple[str, ...], wanted: Sequence[Key]) -> bool:
+        """Whether a wanted row was sent a moment ago. If so, the API has now had a little time to add it."""
+        earliest = time.monotonic() - sum(writing.PAUSES_FOR_A_WRITE_TO_SHOW)
+        self._uncertain_adds = [(sent, row) for sent, row in self._uncertain_adds if sent > earliest]
+        is_wanted = having(columns, wanted)
+        if not (times := [sent for sent, row in self._uncertain_adds if is_wanted(row)]):
+            return False
+        self._client.stopping.wait(max(times) - earliest)
+        self._collection(selection).forget_indexes()
+        return True
+
     def _known(self, selection: Selection, keys: Sequence[Key]) -> list[Row]:
         """Their documents if all have been read in this batch, and otherwise none."""
         batch, names = self._batch or {}, dict.fromkeys((selection.table, key_text(key)) for key in keys)
@@ -163,10 +184,10 @@ class RestConnector(Connector):
             self._batch[selection.table, key_text(key)] = after
 
     @contextmanager
-    def _writing(self, selection: Selection) -> Iterator[Writer]:
+    def _writing(self, selection: Selection) -> Iterator[writing.Writer]:
         collection = self._collection(selection)
         try:
-            yield Writer(collection, partial(self._read, selection))
+            yield writing.Writer(collection, partial(self._read, selection))
         except Uncertain:
             collection.forget_indexes()
             raise
