@@ -4,6 +4,7 @@ import pytest
 
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
 from zspa import Error, SimpleConnector
+from zspa.agent import held
 from zspa.agent.connectors.sql.connector import SqlConnector
 from zspa.agent.connectors.tables import Unreadable
 
@@ -89,7 +90,7 @@ def test_a_doubtful_delete_can_be_released_but_a_bad_row_cannot(world, capture):
     world.settle()
     assert (emails(erp), holds(crm)) == (["a"], [("no key", 1, [])])
     with pytest.raises(Error, match="cannot be released"):
-        crm.rule("release")
+        held.rule(crm.engine, [crm.held()[0].id], True, None)
 
 
 def test_a_bad_row_that_was_there_before_holds_up_no_delete_of_a_row_like_it(world):
@@ -210,3 +211,16 @@ def test_a_class_of_the_users_own_may_leave_out_a_key_repeat_one_or_turn_it_into
     Sheet.content = ({"id": 1.0, "email": "a"}, {"id": 2.0, "email": "b"})
     world.settle()
     assert (emails(erp), holds(crm), world.traffic) == (["a", "b"], [], 2)
+
+
+def test_no_depth_of_nesting_stops_the_table(world):
+    class Nesting(SimpleConnector):
+        def rows(self, table, columns):
+            value = b"bytes make decoding recurse"
+            for depth in range(1, 601):
+                value = [value]
+                yield {"id": depth, "email": value, "city": "C"}
+
+    crm = world.add("crm", "", publishes("people", 'where = "city"'), Nesting)
+    world.settle()
+    assert (world.traffic, crm.held()[0].count) == (400, 200)

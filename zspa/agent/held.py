@@ -57,8 +57,8 @@ def rule(engine: Engine, numbers: list[int] | None, release: bool, onto: str | N
     if onto is not None and [holds[number][1].kind for number in chosen] != [UNCERTAIN_ADD]:
         raise Invalid(f"--onto is for one {UNCERTAIN_ADD} at a time")
     if release and numbers is None:
-        # Bad rows can only be corrected, and must not keep `--all` from releasing the rest.
-        chosen = [number for number in chosen if holds[number][1].kind not in ROW_KINDS] or chosen
+        # Bad rows need correcting, so `--all` passes over them.
+        chosen = [number for number in chosen if holds[number][1].kind not in ROW_KINDS]
     with engine.at_work() as context:
         for number in chosen:
             hold = holds[number][1]

@@ -18,7 +18,10 @@ from zspa.agent.values import decode, decode_spelled, encode, key_text, key_text
 
 NO_KEY, DUPLICATE_KEY, UNREADABLE, ROUNDED_KEY = "no key", "duplicate key", "unreadable", "rounded key"
 
+MAX_DEPTH = 400
+"""Of lists and objects in one value. Just below Python's own limit, a row could be encoded here and fail later on."""
 _CANNOT_ENCODE = (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.EncodeError)
+_NESTED = (dict, list, tuple)
 _ENCODED_UNREADABLE = encode(Unreadable("?")).partition(b"?")[0]
 """How the JSON of an `Unreadable` starts. Searching a page for this is far cheaper than looking at every value."""
 
@@ -64,7 +67,29 @@ def encoded(page: list[Row]) -> tuple[list[Row], list[bytes]] | None:
         encodings = list(map(encode, rows))
     except _CANNOT_ENCODE:
         return None
-    return None if _ENCODED_UNREADABLE in b"".join(encodings) else (rows, encodings)
+    together = b"".join(encodings)
+    if _ENCODED_UNREADABLE in together:
+        return None
+    if _brackets(together) - len(rows) > MAX_DEPTH:
+        suspects = [row for row, seen in zip(page, encodings, strict=True) if _brackets(seen) > MAX_DEPTH]
+        if any(_is_too_deep(value) for row in suspects for value in row.values()):
+            return None
+    return rows, encodings
+
+
+def _brackets(encoding: bytes) -> int:
+    return encoding.count(b"[") + encoding.count(b"{")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, _NESTED)]
+        if not nested:
+            return False
+        # By identity, or a value that contains itself twice would double at each level.
+        level = list({id(inner): inner for one in nested for inner in one}.values())
+    return True
 
 
 def examine(table: Tracked, raw: Row, position: int) -> Listed | Keyless:
@@ -102,10 +127,10 @@ def _unreadable_in(value: Any, column: str) -> tuple[str, Unreadable] | None:
         for name, inner in child.items():
             if isinstance(inner, Unreadable):
                 return f"{column}.{name}", inner
+    if isinstance(value, _NESTED) and _is_too_deep(value):
+        return column, Unreadable(f"the value is nested too deeply, past {MAX_DEPTH} levels")
     try:
         encode(spelled(value))
-    except RecursionError:
-        return column, Unreadable("the value is nested too deeply")
     except UnicodeError:
         return column, Unreadable("the text is not valid Unicode")
     except _CANNOT_ENCODE as error:

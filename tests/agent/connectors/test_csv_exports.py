@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
+from zspa.agent import held
 from zspa.agent.connectors.base import open_connector
 
 IN_FILES = 'solution = "csv:."\n'
@@ -125,7 +126,7 @@ def test_keys_that_a_spreadsheet_has_rounded_add_and_delete_nothing(world):
 def test_a_key_that_only_looks_rounded_can_be_released(world):
     file, erp = publishing(world)
     save(world, "1.5E+12")
-    file.rule("release")
+    held.rule(file.engine, [file.held()[0].id], True, None)
     save(world, "1.5E+12,a,Edited,C")
     assert (people(erp), holds(file)) == ([("a", "Edited", "C")], [])
 
