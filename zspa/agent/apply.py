@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from zspa.agent import intent
-from zspa.agent.connectors.base import Faulted, Premature, Rejected, Uncertain
+from zspa.agent.connectors.base import Accepted, Faulted, NotTaken, Premature, Rejected, Uncertain
 from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.edits import Edits
 from zspa.agent.flows import Inflow
-from zspa.agent.identify import Identifier, Ruling, attempt
+from zspa.agent.identify import UNCERTAIN_ADD, Identifier, Ruling, accepted_fact, attempt
 from zspa.agent.links import Linker, Links
 from zspa.agent.merge import Self
 from zspa.agent.note import Noter
@@ -17,7 +17,7 @@ from zspa.agent.select import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Outcome
 from zspa.agent.step import Decider, Step
 from zspa.agent.suspects import one_by_one
 from zspa.agent.turns import Retries, by_record
-from zspa.agent.values import encode, key_texts, spelled
+from zspa.agent.values import encode, key_texts, same, spelled
 from zspa.errors import ConfigError, Unreachable
 
 
@@ -52,6 +52,9 @@ def _sift(
         outcome = Outcome(
             "early" if isinstance(error, Premature) else "dead", "rejected", f"{inflow.table.name}: {error}"
         )
+    except Accepted as error:
+        # On its next turn its row is looked for, and it is held if there is none. The others need not wait for that.
+        outcome = Outcome("early", UNCERTAIN_ADD, f"{inflow.table.name}: {error}")
     except MISFITS as error:
         # Without a transaction, half of the work may be done.
         if not context.connector.transactional:
@@ -71,7 +74,7 @@ class Batch:
         self._table, self._selection, self._entry = inflow.table, inflow.table.selection, Entry()
         table, entry = self._table, self._entry
         scope.forget()
-        links = Links(context, table, entry)
+        links = self._links = Links(context, table, entry)
         edits = Edits(context, table, entry) if table.outflows else None
         fact, us = self._ledger.fact, Self("")
         if edits:
@@ -126,8 +129,36 @@ class Batch:
             raise Rejected(f"the row would have no key; have `map` fill {', '.join(selection.key)}")
         if keys:
             self._read_back([step for step, _, _ in updates] + adds, keys)
+        if not (self._connector.transactional or self._table.described.recycles_keys):
+            for step in adds:
+                self._refuse_row_of_another(step)
+
+    def _refuse_row_of_another(self, step: Step) -> None:
+        """Some APIs answer an add with a record that they have already, such as the one with that email address."""
+        after = step.after or {}
+        [key] = key_texts(self._selection.key, [after])
+        holder = self._links.holders([key]).get(key)
+        if holder is None or holder is step.record or not holder.alive:
+            return
+        if not all(same(after.get(column, value), value) for column, value in (step.values or {}).items()):
+            self._ledger.run_many("DELETE FROM doubts WHERE tbl = ? AND name = ?", self._entry.settled)
+            raise Rejected(f"the solution added nothing, and answered with another record's row ({key})")
+
+    def _bring_back(self, step: Step) -> Key | None:
+        """A record that was deleted by leaving the listing still has its row, so that is written, and none added."""
+        record, selection = step.record, self._selection
+        if record is None or record.alive or record.displaced:
+            return None
+        key = record.key_values()
+        if not self._connector.find(selection, selection.key, [key]):
+            return None
+        self._connector.update_rows(selection, [(key, step.values or {})])
+        return key
 
     def _add(self, steps: list[Step]) -> list[Key]:
+        # Such a connector has no transactions, so its records come one at a time.
+        if self._connector.keeps_unlisted and (key := self._bring_back(steps[0])):
+            return [key]
         connector, names = self._connector, [step.arrival.change.id for step in steps]
         is_risky = not (connector.transactional or connector.idempotent_adds)
         doubts = [(self._table.number, name) for name in names] if is_risky else []
@@ -137,8 +168,13 @@ class Batch:
         tokens = [f"{n}@{step.record.number}" if step.record else n for n, step in zip(names, steps, strict=True)]
         try:
             return connector.add_rows(self._selection, [step.values or {} for step in steps], tokens)
+        except Accepted:
+            for name in names:
+                self._ledger.run("REPLACE INTO doubts VALUES (?, ?, 1)", self._table.number, name)
+                self._ledger.note(accepted_fact(self._table.number, name), True)
+            raise
         except (Rejected, Unreachable, ConfigError) as error:
-            if not isinstance(error, Uncertain):
+            if isinstance(error, NotTaken) or not isinstance(error, Uncertain):
                 self._ledger.run_many("DELETE FROM doubts WHERE tbl = ? AND name = ?", doubts)
             elif isinstance(error, Faulted) and is_risky and not all(step.match for step in steps):
                 # It will be held, so it blocks nothing. Going on would only put the adds behind it in doubt too.

@@ -76,7 +76,10 @@ class Capture:
         sql = "SELECT id FROM records WHERE +tbl = ? AND alive"
         has_gaps = self._known < self._living and not self._table.append_only
         candidates = self._ledger.run(sql, self._table.number) if has_gaps else ()
-        vanished = self._surely_gone(self._unlisted(number for (number,) in candidates))
+        vanished = self._unlisted(number for (number,) in candidates)
+        if self._context.connector.keeps_unlisted and self._table.inflows:
+            vanished = self._without_never_listed(vanished)
+        vanished = self._surely_gone(vanished)
         self._bad_rows.store()
         yield from self._finish(vanished)
 
@@ -172,6 +175,21 @@ class Capture:
     def _unlisted(self, numbers: Iterable[int]) -> Sequence[int]:
         listed = self._listed
         return array("q", (number for number in numbers if number < len(listed) and not listed[number]))
+
+    def _without_never_listed(self, vanished: Sequence[int]) -> list[int]:
+        """A row that we added outside the listing's filter, such as a draft, has not left it. It is no delete."""
+        fact, watched = f"never listed {self._table.number}", self._table.watched
+        last_number, earlier = self._ledger.fact(fact, tuple[int, set[int]], (0, set[int]()))
+        never_listed = set()
+        for numbers in in_pages([number for number in vanished if number > last_number or number in earlier]):
+            records = self._ledger.numbered(numbers).values()
+            # A record that nobody sent us was found in a listing.
+            received = [record for record in records if record.names and not record.displaced]
+            departures = self._context.connector.departures(watched, [record.key_values() for record in received])
+            never_listed |= {record.number for record in received if departures.get(record.key) != "deleted"}
+        if (len(self._listed) - 1, never_listed) != (last_number, earlier):
+            self._ledger.note(fact, (len(self._listed) - 1, never_listed))
+        return [number for number in vanished if number not in never_listed]
 
     def _has_come(self, number: int) -> bool:
         """A record that was made during this look has a number past the end."""
@@ -344,28 +362,17 @@ class Capture:
     def _delete(self, records: list[Record]) -> None:
         entry = Entry()
         edits = Edits(self._context, self._table, entry)
+        connector, keys = self._context.connector, [record.key_values() for record in records]
         # A row can slip between the pages of a listing, unless that was read in one piece.
-        present = set() if self._context.connector.is_export else self._present(records)
+        departures = None if connector.is_export else connector.departures(self._table.watched, keys)
         for record in records:
             if self._is_dropped(record):
                 record.bury()
                 record.topics = {}
                 entry.records[record.number] = record
-            elif record.displaced or record.key not in present:
+            elif record.displaced or departures is None or record.key in departures:
                 edits.deleted(record)
         self._ledger.write(entry)
-
-    def _present(self, records: list[Record]) -> set[str]:
-        """The keys of those that have a row now."""
-        watched = self._table.watched
-        rows = self._context.connector.find(watched, watched.key, [record.key_values() for record in records])
-        entries = self._with_keys(rows)
-        if len(entries) == len(rows):
-            return {listed.key for listed in entries}
-        # A row came whose key cannot be read. Halving finds out which record it answers for.
-        if not (half := len(records) // 2):
-            return {records[0].key}
-        return self._present(records[:half]) | self._present(records[half:])
 
     def _update(self, altered: dict[int, bytes]) -> None:
         entry, table = Entry(), self._table

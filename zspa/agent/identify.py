@@ -34,6 +34,11 @@ class Ruling(msgspec.Struct, frozen=True):
     onto: Key | None = None
 
 
+def accepted_fact(table: int, name: str) -> str:
+    """Set while the solution has taken a record's add, and its row has not been found."""
+    return f"accepted {table} {name}"
+
+
 def attempt(step: Step, work: Callable[[Step], object]) -> None:
     """Do some of a step's work, and make what stops it the step's outcome."""
     try:
@@ -77,7 +82,17 @@ class Identifier:
             self._follow(steps[0], ruling)
         else:
             self._look_for_rows(unknown, [step for step in known if _revives(self._inflow, step)])
+            for step in steps:
+                if step.arrival.change.id in self.doubted and not step.declined:
+                    attempt(step, self._hold_if_accepted)
         return steps
+
+    def _hold_if_accepted(self, step: Step) -> None:
+        """That no row matches yet does not show that the solution has dropped the add."""
+        name = step.arrival.change.id
+        if not step.row and self._context.ledger.fact(accepted_fact(self._table.number, name), bool, False):
+            text = f"{self._table.name} has accepted {name}, but shows no row for it yet"
+            raise Declined(Outcome("held", UNCERTAIN_ADD, text))
 
     def _read_rows(self, steps: list[Step]) -> None:
         selection = self._table.selection

@@ -7,6 +7,7 @@ from zspa.agent.announce import Announcer
 from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.flows import Inflow
+from zspa.agent.identify import accepted_fact
 from zspa.agent.links import Links
 from zspa.agent.merge import Merge
 from zspa.agent.record import Entry, Record
@@ -50,7 +51,9 @@ class Noter:
             self._entry.events[self._table.number, "applied", f"{action} from {sender}"] = done
         if doubted:
             done = [step.arrival.change.id for step in steps if not step.declined]
-            self._entry.settled += [(self._table.number, name) for name in done if name in doubted]
+            settled = [(self._table.number, name) for name in done if name in doubted]
+            self._entry.settled += settled
+            self._entry.facts |= {accepted_fact(*doubt): None for doubt in settled}
 
     def _note(self, step: Step, key: str, typed_key: Key, row: Row, holder: Record | None) -> None:
         record = step.record

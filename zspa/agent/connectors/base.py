@@ -21,7 +21,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 from pydantic import ValidationError
 
-from zspa.agent.connectors.tables import Changes, Key, Row, Selection, Table
+from zspa.agent.connectors.tables import Changes, Departure, Key, Row, Selection, Table, Unreadable
+from zspa.agent.values import key_text
 from zspa.errors import ConfigError, Error, Unreachable
 from zspa.kinds.mistakes import WrongSetting, spell
 from zspa.kinds.settings import Settings
@@ -50,6 +51,14 @@ class Uncertain(Unreachable, code="uncertain"):
 
 class Faulted(Uncertain, code="faulted"):
     """The solution answered with an error of its own, which may be about this record or about all."""
+
+
+class NotTaken(Faulted, code="not-taken"):
+    """Like `Faulted`, but the solution has said that it wrote nothing."""
+
+
+class Accepted(Uncertain, code="accepted"):
+    """The solution took an add, but its row cannot be told yet. Sending it again would make two."""
 
 
 class Solution(msgspec.Struct, frozen=True):
@@ -85,6 +94,8 @@ class Connector(ABC):
     takes_children: ClassVar[bool] = False
     idempotent_adds: bool = False
     """Whether adding twice under one token makes one row."""
+    keeps_unlisted: ClassVar[bool] = False
+    """Whether `find` by key may give a row that listings leave out."""
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
@@ -123,6 +134,17 @@ class Connector(ABC):
     @abstractmethod
     def delete_rows(self, selection: Selection, keys: Sequence[Key]) -> None:
         """A row that is gone already is no error."""
+
+    def departures(self, selection: Selection, keys: Sequence[Key]) -> dict[str, Departure]:
+        """Of the rows that a listing lacked, by `key_text`, those that did not merely slip between its pages."""
+        found = [tuple(map(row.get, selection.key)) for row in self.find(selection, selection.key, keys)]
+        if not any(part is None or isinstance(part, Unreadable) for key in found for part in key):
+            present = set(map(key_text, found))
+            return {text: "deleted" for text in map(key_text, keys) if text not in present}
+        # A row came whose key cannot be read. Halving finds out which key it answers for.
+        if not (half := len(keys) // 2):
+            return {}
+        return self.departures(selection, keys[:half]) | self.departures(selection, keys[half:])
 
     def transaction(self) -> AbstractContextManager[object]:
         """Surrounds the reads and writes of one batch. It commits at the end, or rolls back on an exception."""

@@ -16,6 +16,9 @@ Columns = tuple[str, ...]
 
 Kind = Literal["any", "text", "integer", "decimal", "float", "boolean", "date", "time", "datetime", "bytes", "json"]
 
+Departure = Literal["deleted", "unlisted"]
+"""Why listings lack a row. An unlisted one no longer meets their filter, but `find` may still give it by its key."""
+
 
 class Unreadable(msgspec.Struct, frozen=True):
     """In a listed row, stands for a value that the solution cannot give. The row is held, and the others go on."""

@@ -9,17 +9,17 @@ from typing import Literal
 
 import httpx
 
-from zspa.agent.connectors.base import Faulted, Rejected, Uncertain
+from zspa.agent.connectors.base import Faulted, NotTaken, Rejected, Uncertain
 from zspa.agent.connectors.rest.addresses import Addresses
 from zspa.agent.connectors.rest.client import Client, Failure
 from zspa.agent.connectors.rest.deletions import Survey, is_marked_deleted
 from zspa.agent.connectors.rest.documents import flattened, reach
 from zspa.agent.connectors.rest.listing import Listing
 from zspa.agent.connectors.rest.options import Resource
-from zspa.agent.connectors.tables import Columns, Key, Row
+from zspa.agent.connectors.tables import Columns, Departure, Key, Row
 from zspa.agent.convert import to_text
 from zspa.agent.values import key_text
-from zspa.errors import Error, Unreachable
+from zspa.errors import Error
 
 INDEXED_FROM_RECORDS = 500
 """A table this large is not listed again for each record, which would take time in the square of its size."""
@@ -29,7 +29,6 @@ _NOT_NOW = (401, 408, 423, 425, 503)
 """The request was not carried out, but may be another time."""
 
 Action = Literal["read", "add", "update", "delete"]
-Departure = Literal["deleted", "unlisted"]
 
 
 class Collection:
@@ -63,7 +62,9 @@ class Collection:
         return self._list_and_index(columns)
 
     def departures(self, keys: Sequence[Key]) -> dict[str, Departure]:
-        """See `RestConnector.departures`."""
+        """See `Connector.departures`."""
+        if not keys:
+            return {}
         absent: list[str] = []
         answering: dict[str, Row | None] = {}
         for key in keys:
@@ -166,7 +167,7 @@ class Collection:
         if status == 401:
             text += "; if this is so for all records, check options.auth"
         if action == "add" and not may_have_written:
-            return Unreachable(text)
+            return NotTaken(text)
         return Faulted(text)
 
     def _by_key(self, keys: Sequence[Key], used: Columns) -> list[Row]:

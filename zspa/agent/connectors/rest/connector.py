@@ -13,11 +13,11 @@ from zspa.agent.connectors.base import Connector, Faulted, Rejected, Solution, U
 from zspa.agent.connectors.rest import writing
 from zspa.agent.connectors.rest.check import RestExaminer
 from zspa.agent.connectors.rest.client import Client
-from zspa.agent.connectors.rest.collection import Collection, Departure
+from zspa.agent.connectors.rest.collection import Collection
 from zspa.agent.connectors.rest.documents import flattened, leaves
 from zspa.agent.connectors.rest.options import RestOptions
 from zspa.agent.connectors.simple import having
-from zspa.agent.connectors.tables import Column, Key, Row, Selection, Table, Unreadable
+from zspa.agent.connectors.tables import Column, Departure, Key, Row, Selection, Table, Unreadable
 from zspa.agent.values import key_text
 from zspa.errors import ConfigError
 
@@ -25,6 +25,7 @@ from zspa.errors import ConfigError
 class RestConnector(Connector):
     Options = RestOptions
     options: RestOptions
+    keeps_unlisted = True
 
     def __init__(self, solution: Solution) -> None:
         super().__init__(solution)
@@ -80,10 +81,6 @@ class RestConnector(Connector):
         return rows
 
     def departures(self, selection: Selection, keys: Sequence[Key]) -> dict[str, Departure]:
-        """Of the rows that a listing lacked, by `key_text`, those that did not merely slip between its pages.
-
-        An "unlisted" one has left the listing, as by no longer meeting `query`, but `find` still gives it.
-        """
         return self._collection(selection).departures(keys)
 
     @contextmanager

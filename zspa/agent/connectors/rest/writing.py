@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from zspa.agent.connectors.base import Faulted, Rejected, Uncertain
+from zspa.agent.connectors.base import Accepted, Faulted, Rejected
 from zspa.agent.connectors.rest.client import Answer, Failure
 from zspa.agent.connectors.rest.collection import GONE, Collection
 from zspa.agent.connectors.rest.documents import flattened, is_flawed, merged, reach, split_name
@@ -123,7 +123,7 @@ class Writer:
         in_answer, located, sent = self._key_in(answered), self._located(answer), self._key_in(row)
         if (key := in_answer or located or sent) is None:
             names = ", ".join(self._collection.key)
-            raise Uncertain(f"{answer} does not name the new record's {names}; check options.record and options.item")
+            raise Accepted(f"{answer} does not name the new record's {names}; check options.record and options.item")
         try:
             document = self._fetch(key)
         except Error:
@@ -132,7 +132,7 @@ class Writer:
         is_vouched_for = answer.status == 201 or located or (in_answer and _agrees(row, answered))
         if not is_vouched_for and not (document and (in_answer or not _differing(row, document))):
             said = answer.excerpt(500)
-            raise Uncertain(f"{answer} is {answer.status}, but the record is not there: {said}").hiding(said)
+            raise Accepted(f"{answer} is {answer.status}, but the record is not there: {said}").hiding(said)
         return (self._collection.key_in(document), document) if document else (key, None)
 
     def _await_added(self, row: Row, answer: Answer) -> tuple[Key, Row]:
@@ -147,7 +147,7 @@ class Writer:
             return bool(found)
 
         if not (keys and self._shows(answer, has_happened)):
-            raise Uncertain(f"{answer} is 202 Accepted, so the record may be added later, or never")
+            raise Accepted(f"{answer} is 202 Accepted, so the record may be added later, or never")
         return self._collection.key_in(found[0]), found[0]
 
     def _fetch(self, key: Key) -> Row | None:
