@@ -11,10 +11,12 @@ import click
 import msgspec
 
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.cli.drafting.site import Side, SiteDraft, plain_name
+from zspa.cli.drafting.pairing import choose
+from zspa.cli.drafting.site import SiteDraft, plain_name
+from zspa.cli.drafting.survey import Side, describe_all, with_profiles
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.file.references import fill_in
-from zspa.cli.terminal import say
+from zspa.cli.terminal import one_line, say
 from zspa.errors import ConfigError, Invalid
 from zspa.kinds.mistakes import WrongSetting
 
@@ -29,9 +31,16 @@ _PASSWORD = re.compile(
 @click.command()
 @click.option("--from", "source", metavar="URL", help="The solution that has the records, such as sqlite:///crm.db.")
 @click.option("--to", "target", metavar="URL", help="The solution that is to get them.")
+@click.option(
+    "--table",
+    "tables",
+    multiple=True,
+    metavar="PATTERN[=PATTERN]",
+    help="Draft only these tables, such as 'sales.*', or pair two, as in Customer=contacts. Repeatable.",
+)
 @click.option("--encoding", help="Of CSV files that are not UTF-8, such as windows-1252.")
 @click.pass_obj
-def init(file: Path, source: str | None, target: str | None, encoding: str | None) -> None:
+def init(file: Path, source: str | None, target: str | None, tables: tuple[str, ...], encoding: str | None) -> None:
     """Write a commented configuration file, with the tables and fields that the solutions have.
 
     It only reads the solutions. Paths in their URLs are relative to the file, and a password goes to the secret store.
@@ -40,41 +49,51 @@ def init(file: Path, source: str | None, target: str | None, encoding: str | Non
         raise Invalid(f"{file} exists already; move it away, or name another file with -c")
     if not file.parent.is_dir():
         raise Invalid(f"there is no folder {file.parent}; make it, or name another file with -c")
+    if tables and not (source or target):
+        raise Invalid("--table chooses among a solution's tables; name the solution with --from or --to")
     base, passwords = file.absolute().parent, dict[str, str]()
-    sender = _side("from", source, base, encoding, _TAKEN_NAMES) if source else None
+    sender = _side("from", source, base, encoding, _TAKEN_NAMES, tables) if source else None
     receiver = _side("to", target, base, encoding, (*_TAKEN_NAMES, sender.agent if sender else "")) if target else None
-    draft = SiteDraft(*(side and _without_passwords(side, passwords) for side in (sender, receiver)))
+    sender, receiver = (side and _without_passwords(side, passwords) for side in (sender, receiver))
+    draft = SiteDraft(sender, receiver, tables)
     with file.open("x", encoding="utf-8") as stream:
         stream.write(draft.text())
     for name, password in passwords.items():
         Configuration(file).secrets().set(name, password.encode())
         say(f"Stored the password as the secret {name}.")
-    for route in draft.routes:
-        lacking = ", ".join(route.mapping.lacking)
-        state = f"commented out, as nothing fills {lacking}" if lacking else ", ".join(route.mapping.fillings)
-        say(f"{route.source} -> {route.target}: {state}")
-    for table in draft.keyless:
-        say(f"{table}: commented out, as no column looks like a key; name one in `key`, then try `zspa-node learn`")
-    if sender and receiver and not draft.routes and len(draft.keyless) < len(sender.tables):
-        say("No two tables look alike, so the blocks are left to you.")
+    for line in draft.report():
+        say(one_line(line))
+    if draft.is_idle():
+        say("As it stands, the draft publishes nothing.")
     say(f"Wrote {file}. It is a draft: read it, then try `zspa-node plan AGENT`.")
 
 
-def _side(option: str, url: str, base: Path, encoding: str | None, taken: tuple[str, ...]) -> Side:
+def _side(
+    option: str, url: str, base: Path, encoding: str | None, taken: tuple[str, ...], wanted: tuple[str, ...] = ()
+) -> Side:
     is_csv = url.lower().startswith("csv:")
     options = {"encoding": encoding} if encoding and is_csv else {}
+    name = plain_name(_own_name(url), option).lower()
+    agent = f"{name}-{option}" if name in taken else name
     try:
         with closing(open_connector(Solution(fill_in(url, (), None), base, options=options))) as connector:
-            tables = {name: table for name in connector.tables() if (table := connector.describe(name))}
+            tables, unreadable = describe_all(connector)
+            side = Side(agent, url, tables, is_csv, options, unreadable=unreadable)
+            if option == "from" and tables:
+                side = with_profiles(side, connector, choose(side, wanted))
     except (ConfigError, WrongSetting) as error:
-        problem = str(error).removeprefix("solution: ").replace("options.encoding =", "--encoding")
-        raise Invalid(f"--{option}: {problem}") from None
+        raise Invalid(f"--{option}: {_as_option(str(error))}") from None
     if not tables and is_csv and option == "from":
         raise Invalid(f"--from: found no .csv, .tsv or .txt file in {base / url[4:]}; correct the path")
     if not tables and not is_csv:
         say(f"Found no tables in the solution after --{option}.")
-    name = plain_name(_own_name(url), option).lower()
-    return Side(f"{name}-{option}" if name in taken else name, url, tables, is_csv, options)
+    causes = {table: _as_option(cause) for table, cause in side.unreadable.items()}
+    return msgspec.structs.replace(side, unreadable=causes)
+
+
+def _as_option(problem: str) -> str:
+    """A connector words its problems for a configuration file, and there is none yet."""
+    return problem.removeprefix("solution: ").replace("options.encoding =", "--encoding")
 
 
 def _own_name(url: str) -> str:

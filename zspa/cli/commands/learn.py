@@ -13,10 +13,13 @@ from zspa.agent.connectors.base import Solution, open_connector
 from zspa.agent.connectors.tables import Column, Row, Table
 from zspa.agent.settings import AgentSettings
 from zspa.cli.commands.command import with_operator
+from zspa.cli.drafting.identifiers import Relations, id_stem, identifies
+from zspa.cli.drafting.links import LinkGuesser
 from zspa.cli.drafting.mapping import Field, Mapping, Source, propose
-from zspa.cli.drafting.names import likely_keys
+from zspa.cli.drafting.names import likely_keys, meaning, thing
 from zspa.cli.drafting.samples import Samples, fields_of, inferred_schema
 from zspa.cli.drafting.site import plain_name
+from zspa.cli.drafting.survey import describe
 from zspa.cli.drafting.text import Value, comment, receive_block, setting, switched_off
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.output import json_option, show_json
@@ -59,9 +62,16 @@ async def learn(
     subject = subject or (next(iter(samples.subjects)) if len(samples.subjects) == 1 else "")
     schema = samples.schemas[0] if samples.schemas else inferred_schema(samples.bodies)
     fields, name = fields_of(schema, samples.bodies), subject.partition(".")[0] or table
-    source = Source(name, fields, _source_key(fields, name, samples.bodies))
-    target = await asyncio.to_thread(_describe, configuration, agent, table, fields)
-    if not (mapping := propose(source, table, target)).fillings:
+    agent_settings = configuration.settings(agent)
+    assert isinstance(agent_settings, AgentSettings)
+    solution = Solution(agent_settings.solution, configuration.file.parent, agent, agent_settings.options)
+    relations = await asyncio.to_thread(_describe, solution, table, fields)
+    target, key = relations.tables[table], _source_key(fields, name, samples.bodies)
+    sent_objects = [one.partition(".")[0] for one in samples.other_subjects if _sender(one) == _sender(subject)]
+    guesser = LinkGuesser(relations, table, agent_settings.receive, _sender(subject), sent_objects)
+    links = [link for field in fields if (field.name,) != key and (link := guesser.guess(field, name))]
+    source = Source(name, fields, key, tuple(links))
+    if not (mapping := propose(source, table, target, relations)).fillings:
         names = ", ".join(field.name for field in fields[:20])
         say(f"No field is named like a column of {table}, so `map` is left to you. The fields: {names}")
     if not samples.schemas:
@@ -73,21 +83,42 @@ async def learn(
     hints = [setting("schema", schema_file)] if write else switched_off([setting("schema", schema_file, "as below")])
     hints += [] if target.key else ["# key = [...]  # the columns that tell the table's rows apart"]
     lines = receive_block(agent, settings, mapping, hints + ([] if samples.from_agents else [_UNSEALED]))
-    block = "\n".join(lines + (comment(f"Not used: {', '.join(mapping.unused)}") if mapping.unused else []))
+    lines += comment(f"Required, but not filled: {', '.join(mapping.lacking)}") if mapping.lacking else []
+    lines += comment(f"Not used: {', '.join(mapping.unused)}") if mapping.unused else []
+    if danger := _danger(table, target, mapping):
+        lines = [*comment(f"Commented out, as {danger}."), *switched_off(lines)]
+    block = "\n".join(lines)
     schema_text = inert(json.dumps(schema, indent=2, ensure_ascii=False))
 
+    if mapping.lacking:
+        say(f"Nothing fills {', '.join(mapping.lacking)}, which a new row needs; complete `map` or `defaults`.")
     if write:
+        if danger:
+            raise Invalid(f"nothing was written, as {danger}; run this without --write")
         if not mapping.fillings or not target.key:
             raise Invalid("the block would not work as it is, so nothing was written; run this without --write")
         _write(configuration.file, block, configuration.file.with_name(schema_file), schema_text)
     if as_json:
         expressions = {column: filling.expression for column, filling in mapping.fillings.items()}
         receive = {name: value for name, value in (settings | {"match": mapping.match}).items() if value}
-        show_json({"schema": schema, "receive": receive | {"map": expressions}, "toml": block})
+        receive_json = receive | {"map": expressions}
+        show_json({"schema": schema, "receive": receive_json, "required_unfilled": mapping.lacking, "toml": block})
     else:
         show(block if write else "\n".join([block, "", *switched_off(schema_text.split("\n"))]))
-    if mapping.lacking:
-        say(f"Nothing fills {', '.join(mapping.lacking)}, which a new row needs; complete `map` or `defaults`.")
+
+
+def _danger(name: str, table: Table, mapping: Mapping) -> str | None:
+    """Why the block must not be run as it is."""
+    if table.is_view:
+        return f"{name} is a view"
+    if unfilled_key := [column for column in table.key if column in mapping.lacking]:
+        # SQLite would number a key that refers to another table, and so attach the row to any record there.
+        return f"nothing fills the key {', '.join(unfilled_key)}"
+    return None
+
+
+def _sender(subject: str) -> str:
+    return subject.partition(".")[2]
 
 
 def _read(files: tuple[BinaryIO, ...]) -> Samples:
@@ -114,22 +145,32 @@ async def _published(operator: Operator, agent: str, subject: str | None) -> tup
         raise Invalid(f"give sample files, or the --subject of a published schema; {fix}")
     has_several = len(await reached.ask(Desk.domains)) > 1
     topic = f"{offer.domain}/{offer.topic}" if has_several else offer.topic
-    return Samples(schemas=[offer.schema], subjects={subject}, from_agents=True), None if "*" in topic else topic
+    samples = Samples(schemas=[offer.schema], subjects={subject}, other_subjects=list(offers), from_agents=True)
+    return samples, None if "*" in topic else topic
 
 
-def _describe(configuration: Configuration, agent: str, name: str, fields: list[Field]) -> Table:
+def _describe(solution: Solution, name: str, fields: list[Field]) -> Relations:
+    """The table and those that it may refer to. Of the others only the names matter."""
     # Not through the agent, which may not start until it has the very block that is being learnt.
-    settings = configuration.settings(agent)
-    assert isinstance(settings, AgentSettings)
-    solution = Solution(settings.solution, configuration.file.parent, agent, settings.options)
     with closing(open_connector(solution)) as connector:
-        if (table := connector.describe(name)) is None:
-            raise Invalid(f"the solution of {agent} has no table {name!r}; {suggest(name, connector.tables())}")
-    return table if table.columns else Table({field.name: Column() for field in fields}, table.key, open=True)
+        names = connector.tables()
+        if (table := describe(connector, name)) is None:
+            raise Invalid(f"the solution of {solution.agent} has no table {name!r}; {suggest(name, names)}")
+        if not table.columns:
+            table = Table({field.name: Column() for field in fields}, table.key, open=True)
+        tables = dict.fromkeys(names, Table()) | {name: table}
+        parents = {key.table for key in Relations(tables).declared(name)}
+        stems = {thing(id_stem(column) or column) for column in table.columns}
+        parents |= {other for other in names if thing(other) in stems}
+        for parent in parents - {name}:
+            tables[parent] = describe(connector, parent) or Table()
+    return Relations(tables)
 
 
 def _source_key(fields: list[Field], name: str, bodies: list[Row]) -> tuple[str, ...]:
     keys = likely_keys((field.name for field in fields if len(field.path) == 1), name)
+    # The lines of different orders may share a SKU, and would overwrite each other.
+    keys = [key for key in keys if meaning(key, name) != "sku" or identifies(key, name)]
     return tuple(key for key in keys if all(body.get(key) is not None for body in bodies))[:1]
 
 

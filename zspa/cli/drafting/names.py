@@ -24,6 +24,7 @@ _SAME_FIELDS = (
     "created createdat createdon createdate",
     "updated updatedat modified modifiedat",
     "notes note comment comments remarks",
+    "manager reportsto supervisor boss",
 )
 _SAME_THINGS = (
     "customer contact client party partner person people",
@@ -43,11 +44,31 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name).casefold()))
 
 
+def squashed(name: str) -> str:
+    """`CustomerId`, `customer_id` and `customerid` give the same."""
+    return "".join(words(name))
+
+
+def without_schema(table: str) -> str:
+    return table.rpartition(".")[2] or table
+
+
+@lru_cache(maxsize=65536)
+def singular(name: str) -> str:
+    """`OrderLine` and `order_lines` give the same."""
+    return "".join(map(_singular_word, words(name)))
+
+
 @lru_cache(maxsize=65536)
 def thing(name: str) -> str:
-    """What a table holds: `Customer`, `customers` and `contacts` give the same."""
-    singular = (re.sub(r"ies$", "y", re.sub(r"(?<=ss)es$|(?<![es])s$|(?<=[^i]e)s$", "", word)) for word in words(name))
-    return "".join(_THINGS.get(word, word) for word in singular)
+    """What a table holds: `Customer`, `sales.customers` and `contacts` give the same."""
+    singulars = map(_singular_word, words(without_schema(name)))
+    return "".join(_THINGS.get(word, word) for word in singulars)
+
+
+def is_common_thing(word: str) -> bool:
+    """Whether many solutions have a table of this name."""
+    return word in _THINGS
 
 
 @lru_cache(maxsize=65536)
@@ -65,7 +86,6 @@ def likely_keys(names: Iterable[str], table: str) -> list[str]:
     return [by_meaning[word] for word in _KEY_WORDS if word in by_meaning]
 
 
-def referred_thing(name: str) -> str | None:
-    """`Customer` for `CustomerId` or `customer_id`."""
-    parts = words(name)
-    return "".join(map(str.capitalize, parts[:-1])) if len(parts) > 1 and parts[-1] == "id" else None
+def _singular_word(word: str) -> str:
+    without_ending = re.sub(r"(?<=ss)es$|(?<![es])s$|(?<=[^i]e)s$", "", word)
+    return re.sub(r"ies$", "y", without_ending)

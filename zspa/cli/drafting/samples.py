@@ -13,6 +13,7 @@ from genson import SchemaBuilder
 from zspa.agent.change import MEMBER
 from zspa.agent.connectors.tables import Kind, Row
 from zspa.agent.schemas import Schema
+from zspa.cli.drafting.identifiers import Profile, profile_of
 from zspa.cli.drafting.mapping import Field
 from zspa.errors import Invalid
 
@@ -28,6 +29,8 @@ class Samples(msgspec.Struct):
     bodies: list[Row] = []
     schemas: list[Schema] = []
     subjects: set[str] = set()
+    other_subjects: list[str] = []
+    """Those that peers are known to publish."""
     from_agents: bool = False
 
     def read(self, file: BinaryIO) -> None:
@@ -117,7 +120,9 @@ def _fields(schema: Any, root: Schema, path: tuple[str, ...], values: list[Any])
         said = [part.get(word) for word in ("format", "type") for part in parts]
         names = [name for one in said for name in (one if isinstance(one, list) else [one])]
         kind: Kind = next((_KINDS[name] for name in names if name in _KINDS), "any")
-        yield Field(path, kind, tuple(value.strip() for value in values if isinstance(value, str) and value.strip()))
+        texts = tuple(value.strip() for value in values if isinstance(value, str) and value.strip())
+        # Several messages may be about one record, so values that repeat say nothing.
+        yield Field(path, kind, texts, Profile(profile_of(values).shape))
 
 
 def _parts(schema: Any, root: Schema) -> Iterator[Schema]:

@@ -1,16 +1,20 @@
 """Drafts a whole configuration file from the tables of two solutions."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 
-from zspa.agent.connectors.tables import Column, Table
-from zspa.cli.drafting.mapping import Field, Mapping, Source, propose
-from zspa.cli.drafting.names import likely_keys, thing, words
-from zspa.cli.drafting.text import Value, comment, quoted, receive_block, setting, switched_off
+from zspa.agent.connectors.tables import Column, Columns, Table
+from zspa.cli.drafting.identifiers import Profile, Relations
+from zspa.cli.drafting.mapping import Field, Link, Mapping, Source, copy_of, in_key_order, propose
+from zspa.cli.drafting.pairing import Pairing, pair, select
+from zspa.cli.drafting.survey import Side, key_of, shareable
+from zspa.cli.drafting.text import Value, comment, quoted, receive_block, setting, switched_off, why_lacking
+from zspa.errors import Invalid
 
-_SECRET = {"password", "passwd", "pwd", "secret", "token", "salt", "hash"}
-_LEAST_SHARED_COLUMNS = 3
 _HEAD = """\
 # A draft. Read it, see what it would do with `zspa-node plan AGENT`, then start it with `zspa-node run`.
 # Paths are relative to this file. Any text may hold ${env:NAME} or ${secret:NAME}.
@@ -22,22 +26,6 @@ _NO_BROKER = """\
 # There is no broker here: join the publisher's with `zspa-node join`, and pair with `zspa-node trust accept --topic`.
 # After a `zspa-node run --once`, `zspa-node learn` proposes a receive block from what the publisher offers."""
 
-
-class Side(msgspec.Struct, frozen=True):
-    agent: str
-    solution: str
-    """As the file will have it."""
-    tables: dict[str, Table]
-    makes_tables: bool = False
-    options: dict[str, str] = {}
-
-
-class Route(msgspec.Struct, frozen=True):
-    source: str
-    target: str
-    mapping: Mapping
-
-
 _EXAMPLE = (
     Side("crm", "sqlite:///crm.db", {"Customer": Table(dict.fromkeys(["id", "Name", "Email"], Column()), ("id",))}),
     Side(
@@ -46,92 +34,207 @@ _EXAMPLE = (
 )
 
 
+class Route(msgspec.Struct, frozen=True):
+    """Where the records of one table go."""
+
+    target: str
+    key: Columns
+    mapping: Mapping
+
+
 class SiteDraft:
-    def __init__(self, source: Side | None, target: Side | None) -> None:
-        self._source, self._target = source, target = source and _with_keys(source), target and _with_keys(target)
-        self._objects = _object_names(source.tables) if source else {}
-        self.routes = self._pair(source, target) if source and target else []
-        self.keyless = [name for name, table in source.tables.items() if not table.key] if source else []
+    """Each of the sender's tables ends up published, commented out or left out, the last two with a reason."""
+
+    def __init__(self, source: Side | None, target: Side | None, tables: Collection[str] = ()) -> None:
+        """`tables` are the values of `--table`."""
+        self._source, self._target = source, target
+        self._pairing = pair(source, target, tables) if source else Pairing()
+        self._listed = _listed_tables(target, () if source else tables) if target else []
+        self._senders, self._receivers = _relations(source), _relations(target)
+        self._objects = _object_names(self._senders.tables)
+        self._routes: dict[str, Route] = {}
+        self._obstacles: dict[str, str] = {}
+        """By table, why its blocks are commented out."""
+        self._drafted = [name for name in self._pairing.chosen if name not in self._pairing.left_out]
+        for name in self._drafted:
+            self._check_key(name)
+        keyed = [name for name in self._drafted if name not in self._obstacles]
+        if target and target.makes_tables and not target.tables:
+            self._route_to_new_files(keyed)
+        elif target:
+            self._route(keyed)
 
     def text(self) -> str:
         return "\n".join([_HEAD, _NO_BROKER if self._target and not self._source else _BROKER, *self._agents(), ""])
 
+    def report(self) -> list[str]:
+        """What became of each table, and of each column that does not arrive."""
+        lines = []
+        for name in self._drafted:
+            route = self._routes.get(name)
+            title = f"{name} -> {route.target}" if route else name
+            if name in self._obstacles:
+                lines.append(f"{title}: commented out, as {self._obstacles[name]}")
+                continue
+            lines.append(f"{title}: {', '.join(route.mapping.fillings) if route else 'published'}")
+            remarks = {"not sent": self._unpublished(name)}
+            if route:
+                remarks |= {"not filled": route.mapping.unfilled, "generated": route.mapping.generated}
+            lines += [f"  {label}: {', '.join(columns)}" for label, columns in remarks.items() if columns]
+            if route and not route.mapping.match:
+                lines.append(f"  no `match`: each record gets a new row, even if {route.target} has it already")
+        lines += self._left_out()
+        if self._source and (idle := self._not_received()):
+            lines.append(f"Nothing is received into {', '.join(idle)}")
+        return lines
+
+    def is_idle(self) -> bool:
+        """Whether it has a sender, and yet publishes nothing."""
+        return bool(self._source) and len(self._obstacles) == len(self._drafted)
+
+    def _check_key(self, name: str) -> None:
+        key = self._senders.tables[name].key
+        if not key:
+            self._obstacles[name] = "no column looks like a key; name one in `key`, then try `zspa-node learn`"
+        elif self._source and not self._source.tables[name].key and self._profile(name, key[0]).repeats:
+            self._obstacles[name] = f"it has no primary key, and values repeat in {key[0]}; correct `key`"
+
+    def _route_to_new_files(self, names: list[str]) -> None:
+        for name in names:
+            file = self._pairing.pairs.get(name, self._topic(name))
+            if file.casefold() in (route.target.casefold() for route in self._routes.values()):
+                raise Invalid(f"--table: a new file takes one table, but two would go to {file}; choose another name")
+            records = self._records(name, ())
+            self._routes[name] = Route(file, records.key, copy_of(records))
+
+    def _route(self, names: list[str]) -> None:
+        self._routes = {name: self._propose(name, set(names)) for name in names}
+        for name, route in self._routes.items():
+            if obstacle := self._obstacle(route):
+                self._obstacles[name] = obstacle
+
+        # A table works once all those that its rows require do. That leaves tables that require each other, too.
+        working: set[str] = set()
+        waiting = {
+            name: {link.parent for link in route.mapping.needs}
+            for name, route in self._routes.items()
+            if name not in self._obstacles
+        }
+        while ready := [name for name, parents in waiting.items() if parents <= working]:
+            working.update(ready)
+            waiting = {name: parents for name, parents in waiting.items() if name not in working}
+        for name, parents in waiting.items():
+            if _requires_itself(name, waiting):
+                cause = "and that in turn one of these, so none can be added first"
+            else:
+                cause = "which is commented out"
+            self._obstacles[name] = f"a new row needs one from {', '.join(sorted(parents - working))}, {cause}"
+        # A link to records that never arrive would keep a row waiting, so the optional ones go.
+        self._routes |= {name: self._propose(name, working) for name in working}
+
+    def _propose(self, name: str, linkable: Collection[str]) -> Route:
+        target = self._pairing.pairs[name]
+        table = self._receivers.tables[target]
+        return Route(target, table.key, propose(self._records(name, linkable), target, table, self._receivers))
+
+    def _obstacle(self, route: Route) -> str | None:
+        assert self._target
+        table, mapping = self._target.tables[route.target], route.mapping
+        if mapping.lacking:
+            return why_lacking(mapping)
+        if not mapping.fillings:
+            return f"nothing fills any column of {route.target}"
+        # An update by a key that was only guessed could hit other rows too. `match` would notice those first.
+        is_key_safe = table.key or (route.key and (table.open or mapping.match == list(route.key)))
+        if not is_key_safe:
+            return f"{route.target} has no primary key; make sure that `key` tells its rows apart"
+        return None
+
+    def _records(self, name: str, linkable: Collection[str]) -> Source:
+        senders = self._senders
+        table, declared, undeclared = senders.tables[name], senders.declared(name), senders.undeclared(name)
+        referring = {column for key in declared + undeclared for column in key.columns}
+        fields = {}
+        for column in shareable(table):
+            kind = table.columns[column].kind
+            is_own_key = table.key == (column,)
+            is_reference = column in referring or (not is_own_key and senders.looks_like_reference(name, column, kind))
+            fields[column] = Field((column,), kind, profile=self._profile(name, column), is_reference=is_reference)
+        links = []
+        for key in declared + undeclared:
+            if key.table not in linkable:
+                continue
+            parent_key = senders.tables[key.table].key
+            columns = in_key_order(key, parent_key)
+            if columns and set(columns) <= fields.keys():
+                remark = "" if key in declared else f"a guess: no foreign key says that it refers to {key.table}"
+                parts, target = tuple(fields[column] for column in columns), self._pairing.pairs[key.table]
+                links.append(Link(parts, self._objects[key.table], key.table, parent_key, target, remark))
+        return Source(name, list(fields.values()), table.key, tuple(dict.fromkeys(links)))
+
+    def _profile(self, name: str, column: str) -> Profile:
+        profiles = self._source.profiles if self._source else {}
+        return profiles.get(name, {}).get(column, Profile())
+
+    def _unpublished(self, name: str) -> list[str]:
+        table = self._senders.tables[name]
+        unused = self._routes[name].mapping.unused if name in self._routes else []
+        published = set(shareable(table)).difference(unused)
+        return [column for column in table.columns if column not in published]
+
+    def _left_out(self) -> list[str]:
+        by_reason = defaultdict(list)
+        for name, reason in sorted(self._pairing.left_out.items()):
+            by_reason[reason].append(name)
+        return [f"Left out {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+
+    def _not_received(self) -> list[str]:
+        filled = {route.target for route in self._routes.values()}
+        return [name for name in self._listed if name not in filled]
+
     def _agents(self) -> list[str]:
         if not self._source and not self._target:
             return switched_off(SiteDraft(*_EXAMPLE)._agents())
-        return (self._publisher(self._source) if self._source else []) + (
-            self._receiver(self._target) if self._target else []
-        )
-
-    def _pair(self, source: Side, target: Side) -> list[Route]:
-        keyed = [name for name, table in source.tables.items() if table.key]
-        if target.makes_tables and not target.tables:
-            copies = {name: Table(dict.fromkeys(_shareable(source.tables[name]), Column())) for name in keyed}
-            keys = {name: msgspec.structs.replace(table, key=source.tables[name].key) for name, table in copies.items()}
-            return [Route(n, self._topic(n), propose(self._records(source, n, set()), n, keys[n])) for n in keyed]
-        pairs = self._best_pairs(source, target, keyed)
-        # A table that cannot be filled is not synchronised, so nothing can link to it either.
-        linkable = set(pairs)
-        while True:
-            mappings = {a: propose(self._records(source, a, linkable), b, target.tables[b]) for a, b in pairs.items()}
-            if not (stuck := {name for name in linkable if mappings[name].lacking}):
-                return [Route(name, pairs[name], mappings[name]) for name in keyed if name in pairs]
-            linkable -= stuck
-
-    def _best_pairs(self, source: Side, target: Side, keyed: list[str]) -> dict[str, str]:
-        rated = []
-        for one in keyed:
-            records = self._records(source, one, set(keyed))
-            for other, table in target.tables.items():
-                mapping, namesakes = propose(records, other, table), thing(one) == thing(other)
-                filled = len(mapping.fillings)
-                if table.key and (filled if namesakes else filled >= max(_LEAST_SHARED_COLUMNS, len(mapping.unfilled))):
-                    rated.append((words(one) != words(other), not namesakes, -filled, one, other))
-        pairs: dict[str, str] = {}
-        for *_, one, other in sorted(rated):
-            if one not in pairs and other not in pairs.values():
-                pairs[one] = other
-        return pairs
-
-    def _records(self, side: Side, name: str, linkable: set[str]) -> Source:
-        table = side.tables[name]
-        links = {column: self._objects[other] for column, other in table.references.items() if other in linkable}
-        fields = [Field((c,), table.columns[c].kind, links_to=links.get(c)) for c in _shareable(table)]
-        return Source(name, fields, table.key, guesses_links=not table.references)
+        publisher = self._publisher(self._source) if self._source else []
+        receiver = self._receiver(self._target) if self._target else []
+        return publisher + receiver
 
     def _publisher(self, side: Side) -> list[str]:
-        lines, routes, idle = _agent(side), {route.source: route for route in self.routes}, []
-        for name, table in side.tables.items():
-            route = routes.get(name)
-            unused = route.mapping.unused if route else []
-            fields = [column for column in _shareable(table) if column not in (*table.key, *unused)]
+        lines, idle = _agent(side), []
+        for name in self._drafted:
+            table, unpublished = self._senders.tables[name], self._unpublished(name)
+            fields = [column for column in table.columns if column not in (*table.key, *unpublished)]
             block = [f"[[agent.{side.agent}.publish]]", setting("object", self._objects[name])]
             block += [setting("topic", self._topic(name)), setting("table", name)]
-            block += [setting("key", list(table.key))] if table.key else ["key = [...]  # what tells its rows apart"]
-            block += [setting("fields", fields, "only these and the key leave")]
-            if others := [column for column in table.columns if column not in (*table.key, *fields)]:
-                block += comment(f"It also has: {', '.join(others)}")
-            if table.key and (not route.mapping.lacking if route else not self._target):
-                lines += ["", *block]
+            block.append(_key_line(table.key, side.tables[name]))
+            block.append(setting("fields", fields, "only these and the key leave"))
+            if unpublished:
+                block += comment(f"It also has: {', '.join(unpublished)}")
+            if name in self._obstacles:
+                idle += ["", *comment(f"Commented out, as {self._obstacles[name]}."), *switched_off(block)]
             else:
-                idle += ["", *switched_off(block)]
+                lines += ["", *block]
+        for line in self._left_out():
+            idle += ["", *comment(line)]
         return lines + idle
 
     def _receiver(self, side: Side) -> list[str]:
-        lines = _agent(side) + ([setting("trust", [self._source.agent])] if self._source else [])
-        for route in self.routes if self._source else ():
-            subject = f"{self._objects[route.source]}.{self._source and self._source.agent}"
-            settings: dict[str, Value] = {"topic": self._topic(route.source), "subject": subject, "table": route.target}
-            table = side.tables.get(route.target)
-            settings["key"] = list(table.key) if table else route.mapping.match
-            block = receive_block(side.agent, settings, route.mapping)
-            if route.mapping.lacking:
-                block = switched_off(
-                    ["# Fill in what a new row needs, then use this block and its publish block.", *block]
-                )
-            lines += ["", *block]
-        for name in sorted(side.tables.keys() - {route.target for route in self.routes}):
-            lines += ["", *comment(f"Nothing is received into {name}: {', '.join(side.tables[name].columns)}")]
+        lines = _agent(side)
+        if self._source:
+            lines.append(setting("trust", [self._source.agent]))
+            for name, route in self._routes.items():
+                subject = f"{self._objects[name]}.{self._source.agent}"
+                settings: dict[str, Value] = {"topic": self._topic(name), "subject": subject, "table": route.target}
+                block = receive_block(side.agent, settings | {"key": list(route.key)}, route.mapping)
+                if name in self._obstacles:
+                    advice = f"Commented out, as {self._obstacles[name]}. Use it together with its publish block."
+                    block = [*comment(advice), *switched_off(block)]
+                lines += ["", *block]
+        for name in self._not_received():
+            table = side.tables[name]
+            title = f"the view {name}" if table.is_view else name
+            columns = side.unreadable.get(name, ", ".join(table.columns))
+            lines += ["", *comment(f"Nothing is received into {title}: {columns}")]
         return lines
 
     def _topic(self, table: str) -> str:
@@ -143,13 +246,25 @@ def plain_name(text: str, otherwise: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:50].strip("_-") or otherwise
 
 
-def _with_keys(side: Side) -> Side:
-    """Files and views declare no key. A wrong guess shows as a duplicate at the first look."""
-    tables = {
-        name: msgspec.structs.replace(table, key=table.key or tuple(likely_keys(table.columns, name)[:1]))
-        for name, table in side.tables.items()
-    }
-    return msgspec.structs.replace(side, tables=tables)
+def _listed_tables(target: Side, patterns: Collection[str]) -> list[str]:
+    if any("=" in pattern and pattern not in target.tables for pattern in patterns):
+        raise Invalid("--table: a pair needs both --from and --to; add --from, or name one table")
+    names = {name for pattern in patterns for name in select(pattern, target)}
+    return sorted(names or target.tables)
+
+
+def _relations(side: Side | None) -> Relations:
+    tables = side.tables if side else {}
+    return Relations({name: replace(table, key=key_of(name, table)) for name, table in tables.items()})
+
+
+def _requires_itself(name: str, parents: dict[str, set[str]]) -> bool:
+    reached: set[str] = set()
+    frontier = parents[name]
+    while frontier:
+        reached |= frontier
+        frontier = {parent for one in frontier for parent in parents.get(one, ())} - reached
+    return name in reached
 
 
 def _object_names(tables: dict[str, Table]) -> dict[str, str]:
@@ -161,8 +276,10 @@ def _object_names(tables: dict[str, Table]) -> dict[str, str]:
     return names
 
 
-def _shareable(table: Table) -> list[str]:
-    return [column for column in table.columns if column in table.key or _SECRET.isdisjoint(words(column))]
+def _key_line(key: Columns, described: Table) -> str:
+    if not key:
+        return "key = [...]  # what tells its rows apart"
+    return setting("key", list(key), "" if described.key else "a guess")
 
 
 def _agent(side: Side) -> list[str]:

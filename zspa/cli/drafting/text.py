@@ -40,10 +40,24 @@ def receive_block(agent: str, settings: dict[str, Value], mapping: Mapping, hint
     lines += ['# allow = ["add", "update", "delete"]  # deletes are not applied unless allowed', *hints]
     lines += ["", f"[agent.{_key(agent)}.receive.map]"]
     lines += [setting(column, filling.expression, filling.remark) for column, filling in mapping.fillings.items()]
-    lines += [
-        f"# {setting(column, '', 'a new row needs this' * (column in mapping.lacking))}" for column in mapping.unfilled
-    ]
+    lines += switched_off(_unfilled(column, mapping) for column in mapping.unfilled)
+    if mapping.generated:
+        lines += comment(f"The solution generates: {', '.join(mapping.generated)}")
     return lines
+
+
+def why_lacking(mapping: Mapping) -> str:
+    text = f"nothing fills {', '.join(mapping.lacking)}, which a new row needs"
+    if withheld := [mapping.withheld[column].name for column in mapping.lacking if column in mapping.withheld]:
+        text += f" (the sender's {', '.join(withheld)} may stand for other records here)"
+    return text
+
+
+def _unfilled(column: str, mapping: Mapping) -> str:
+    remarks = ["a new row needs this"] if column in mapping.lacking else []
+    if field := mapping.withheld.get(column):
+        remarks.append(f"copy {field.name} only if its values mean the same in both solutions")
+    return setting(column, "", "; ".join(remarks))
 
 
 def _key(name: str) -> str:
