@@ -3,6 +3,8 @@
 import json
 import tomllib
 
+import pytest
+
 from tests.forked import run_forked
 from tests.sites import free_port, wait_until
 from zspa.cli.file.configuration import Configuration
@@ -81,6 +83,85 @@ def test_init_says_that_a_table_is_left_out_for_want_of_a_key(site):
     assert "contacts: commented out, as no column looks like a key" in said and "clients -> contacts" in said
 
 
+def test_init_takes_patterns_and_pairs_of_tables(site):
+    site.edit("crm.db", CRM)
+    site.edit("erp.db", ERP.replace("contacts", "debtors"))
+    init = "init", "--from", "sqlite:///crm.db", "--to", "sqlite:///erp.db"
+    assert "did you mean 'debtors'" in site.node(*init, "--table", "Customer=debtor", status=2).stderr
+    said = site.node(*init, "--table", "Customer=debtors", "--table", "inv*").stderr
+    site.node("run", "--once")
+    assert site.query("erp.db", "SELECT contact_id, amount FROM bills") == [(500, 12.5)]
+    assert "Left out Log: not named by --table" in said
+
+
+@pytest.mark.parametrize("key", ["SMALLINT", "TEXT"])
+def test_a_draft_leaves_alone_a_row_that_only_has_the_same_number(site, key):
+    for file, name in ("a.db", "Adams"), ("b.db", "Davolio"):
+        site.edit(file, f"CREATE TABLE staff (id {key} PRIMARY KEY, name TEXT); INSERT INTO staff VALUES (1, '{name}')")
+    said = site.node("init", "--from", "sqlite:///a.db", "--to", "sqlite:///b.db").stderr
+    site.node("run", "--once")
+    assert site.query("b.db", "SELECT name FROM staff") == [("Davolio",)]
+    assert "commented out, as nothing fills id" in said
+
+
+def test_a_draft_keeps_random_uuids_and_links_composite_keys(site):
+    schema = """
+        CREATE TABLE orders (id TEXT PRIMARY KEY, note TEXT);
+        CREATE TABLE lines (order_id TEXT REFERENCES ORDERS, line_no INT, note TEXT, PRIMARY KEY (order_id, line_no));
+        CREATE TABLE parcels (id INTEGER PRIMARY KEY, line_no INT, order_id TEXT, weight INT,
+            FOREIGN KEY (line_no, order_id) REFERENCES lines (line_no, order_id));
+    """
+    order = "7d444840-9dc0-41d1-b245-5ffdce74fad2"
+    rows = f"""
+        INSERT INTO orders VALUES ('{order}', 'rush');
+        INSERT INTO lines VALUES ('{order}', 2, 'tea');
+        INSERT INTO parcels VALUES (1, 2, '{order}', 30), (2, NULL, NULL, 40);
+    """
+    site.edit("a.db", schema + rows)
+    site.edit("b.db", schema)
+    site.node("init", "--from", "sqlite:///a.db", "--to", "sqlite:///b.db")
+    site.node("run", "--once")
+    landed = "SELECT weight, order_id, note FROM parcels LEFT JOIN lines USING (order_id, line_no) ORDER BY weight"
+    assert site.query("b.db", landed) == [(30, order, "tea"), (40, None, None)]
+
+
+@pytest.mark.parametrize("constraint", ["", "(FOREIGN KEY (customer_id) REFERENCES crm.customer)"])
+def test_payments_in_partitions_reach_their_own_customers_once(site, postgresql, constraint):
+    def shop(*names):
+        return postgresql.new_database(
+            "CREATE SCHEMA crm",
+            "CREATE TABLE crm.customer (customer_id serial PRIMARY KEY, name text)",
+            """CREATE TABLE payment (payment_id serial, customer_id int NOT NULL, paid date, amount int,
+                doubled int GENERATED ALWAYS AS (amount * 2) STORED, PRIMARY KEY (paid, payment_id)
+            ) PARTITION BY RANGE (paid)""",
+            f"CREATE TABLE payment_1 PARTITION OF payment {constraint} FOR VALUES FROM (MINVALUE) TO ('2024-01-03')",
+            "CREATE TABLE payment_2 PARTITION OF payment DEFAULT",
+            "CREATE VIEW debtors AS SELECT customer_id AS id, name FROM crm.customer",
+            *(f"INSERT INTO crm.customer (name) VALUES ('{name}')" for name in names),
+            """INSERT INTO payment (customer_id, paid, amount)
+            SELECT customer_id, date '2024-01-01' + customer_id, length(name) FROM crm.customer""",
+        )
+
+    source, target = shop("Ann", "Bo"), shop("Cecil")
+    said = site.node("init", "--from", source, "--to", target).stderr
+    site.node("run", "--once")
+    landed = "SELECT name, doubled FROM payment JOIN crm.customer USING (customer_id) ORDER BY name"
+    assert postgresql.run(target, landed) == [("Ann", 6), ("Bo", 4), ("Cecil", 10)]
+    assert "Left out debtors: a view" in said and "generated: doubled" in said
+
+
+def test_a_table_that_may_not_be_read_is_left_out_and_stops_no_other(site, postgresql):
+    url = postgresql.new_database(
+        "CREATE TABLE people (id serial PRIMARY KEY, name text)",
+        "CREATE TABLE salaries (id serial PRIMARY KEY, amount int)",
+        "CREATE ROLE draft_reader LOGIN",
+        "GRANT SELECT ON people TO draft_reader",
+    )
+    said = site.node("init", "--from", url.replace("postgres@", "draft_reader@")).stderr
+    assert "Left out salaries: it cannot be read" in said and "people: published" in said
+    site.node("run", "--once")
+
+
 def test_init_keeps_a_password_out_of_the_file(site, mariadb):
     url = mariadb.new_database(
         "CREATE TABLE people (id SERIAL PRIMARY KEY, name TEXT)",
@@ -128,6 +209,31 @@ def test_learn_uses_the_schema_that_a_trusted_peer_sent(site):
         "map": {"contact_id": "link('Customer', CustomerId)", "issued": "InvoiceDate", "amount": "Total"},
     }
     assert "did you mean 'bills'" in site.node(*learn[:-1], "bill", "--subject", "Invoice.crm", status=2).stderr
+
+
+def test_learn_lists_the_required_columns_that_nothing_fills(site):
+    site.edit("erp.db", ERP + "CREATE TABLE limits (contact_id INTEGER PRIMARY KEY REFERENCES contacts, amount INT)")
+    site.configure('[broker.store]\n[agent.erp]\nsolution = "sqlite:///erp.db"\n')
+    (site.folder / "sample.json").write_text('{"id": 1, "total": 5}')
+    learn = "learn", "sample.json", "--agent", "erp", "--table"
+    assert site.json(*learn, "bills")["required_unfilled"] == ["contact_id", "issued"]
+    done = site.node(*learn, "bills")
+    assert "contact_id, issued" in done.stdout and "contact_id, issued" in done.stderr
+    assert "nothing fills the key contact_id" in site.node(*learn, "limits", "--write", status=2).stderr
+
+
+def test_learn_links_only_to_records_that_are_received_into_the_referred_table(site):
+    site.edit("erp.db", ERP + "CREATE TABLE leads (id INTEGER PRIMARY KEY, name TEXT)")
+    (site.folder / "sample.json").write_text('{"id": 1, "customer_id": 500, "total": 5}')
+    for table, expression in ("contacts", "link('customers', customer_id)"), ("leads", None):
+        site.configure(f"""
+            [broker.store]
+            [agent.erp]
+            solution = "sqlite:///erp.db"
+            receive = [{{ topic = "t", subject = "customers.crm", table = "{table}", map = {{ name = "name" }} }}]
+        """)
+        learnt = site.json("learn", "sample.json", "--agent", "erp", "--table", "bills", "--subject", "bills.crm")
+        assert learnt["receive"]["map"].get("contact_id") == expression
 
 
 def test_two_machines_draft_a_file_each_and_the_receiver_learns_its_block(site, make_site):

@@ -38,10 +38,10 @@ _ISSUED_ELSEWHERE = re.compile(r"(external|tax|vat|national|passport)id$")
 _ORDINARY_WORD = re.compile(r".*(paid|valid|void|grid|liquid|fluid|solid|hybrid|android|uuid|guid)|bid|acid")
 _ROLE = re.compile(
     r"by|to|via|parent|manager|supervisor|boss|owner|author|creator|editor|assignee|approver|user|rep|agent|account"
-    r"|payer|payee|buyer|seller|sender|recipient|referrer|salesperson|reportsto|shipvia|\w+edby"
+    r"|payer|payee|buyer|seller|sender|recipient|referrer|salesperson|reportsto|shipvia|\w+edby|mgr|emp|dept|cust"
 )
 _RANDOM_UUID = re.compile(r"(?!0{8})[0-9a-f]{8}-?[0-9a-f]{4}-?[1-8][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}", re.I)
-_COUNTED = re.compile(r"\D*\d[\d\W_]*[^\W\d]?")
+_COUNTED = re.compile(r"\D{0,12}\d[\d\W_]*[^\W\d]?")
 """Such as 17, C0017 or INV-2024/17b."""
 
 
@@ -189,7 +189,7 @@ class Relations:
             return True
         if (stem := _number_stem(column)) and not thing(table).startswith(thing(stem)):
             is_abbreviation = len(stem) >= 3 and any(name.startswith(stem) for name in self._by_singular)
-            if is_abbreviation or is_common_thing(stem) or is_role(stem):
+            if is_abbreviation or is_common_thing(stem) or (is_role(stem) and kind != "text"):
                 return True
         if kind not in ("integer", "text", "any"):
             return False

@@ -38,6 +38,8 @@ class Field(msgspec.Struct, frozen=True):
     profile: Profile = Profile()
     is_reference: bool = False
     """The sender's schema suggests that it stands for another record."""
+    unreceived_parent: str | None = None
+    """The sender's table that it refers to, if no `link()` can find those records."""
 
     @property
     def name(self) -> str:
@@ -208,13 +210,11 @@ class _Proposal:
 
     def _may_copy(self, field: Field, column: str) -> bool:
         kind = self._columns[column].kind
-        is_numbering = kind in NUMBERS or may_be_numbering(field.name, field.kind, field.profile)
-        if kind in _MOMENTS:
-            return True
-        if self._is_shared(field, column):
+        if kind in _MOMENTS or self._is_shared(field, column):
             return True
         if column in self._referring or self._relations.tables_named_by(self._name, column):
             return False
+        is_numbering = kind in NUMBERS or may_be_numbering(field.name, field.kind, field.profile)
         if self._is_key(column):
             return not is_numbering or self._is_position(column)
         is_reference = field.is_reference or self._relations.looks_like_reference(self._name, column, kind)
@@ -273,6 +273,8 @@ class _Proposal:
         if not (filling := self._found.get(column)):
             return False
         field = filling.fields[0]
+        if field.profile.repeats and len(self._table.key) == 1:
+            return False
         return bool(filling.link) or field.profile.shape == "uuid" or self._is_shared(field, column)
 
 

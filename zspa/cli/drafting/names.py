@@ -87,5 +87,7 @@ def likely_keys(names: Iterable[str], table: str) -> list[str]:
 
 
 def _singular_word(word: str) -> str:
+    if word in ("status", "statuses"):
+        return "status"
     without_ending = re.sub(r"(?<=ss)es$|(?<![es])s$|(?<=[^i]e)s$", "", word)
     return re.sub(r"ies$", "y", without_ending)

@@ -6,11 +6,12 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from zspa.cli.drafting.names import singular, squashed, thing, without_schema
+from zspa.cli.drafting.names import meaning, singular, squashed, thing, without_schema
 from zspa.cli.drafting.survey import Side, key_of
 from zspa.errors import Invalid
 from zspa.kinds.mistakes import suggest
 
+_LEAST_SHARED_COLUMNS = 3
 # From the surest likeness of two names to the least sure.
 _LIKENESSES: tuple[Callable[[str], str], ...] = (str, squashed, singular, lambda n: singular(without_schema(n)), thing)
 
@@ -36,8 +37,10 @@ def select(pattern: str, side: Side) -> list[str]:
 
 def choose(source: Side, options: Collection[str]) -> list[str]:
     """The sender's tables that the values of `--table` ask for. A view repeats their rows, so it must be named."""
+    if not options:
+        return [name for name, table in source.tables.items() if not table.is_view]
     chosen = set()
-    for option in options or ["*"] * bool(source.tables):
+    for option in options:
         pattern, _ = _halves(option, source)
         names = select(pattern, source)
         chosen |= {name for name in names if not source.tables[name].is_view or _is_name(pattern, names)}
@@ -90,7 +93,9 @@ class _Pairer:
         nearby = [name for name in self._writable if self._target.makes_tables or _schema(name) in schemas]
         self._pair_by_name(rest, nearby)
         if len(self._source.tables) == len(self._target.tables) == len(nearby) == 1:
-            pairing.pairs |= dict.fromkeys(self._unpaired(rest), nearby[0])
+            # One file and one table leave no choice, whatever the file is called.
+            alike = [name for name in self._unpaired(rest) if self._have_like_columns(name, nearby[0])]
+            pairing.pairs |= dict.fromkeys(alike, nearby[0])
         for name in self._unpaired(pairing.chosen):
             pairing.left_out[name] = self._why_unpaired(name)
 
@@ -115,6 +120,11 @@ class _Pairer:
                     pairs[ours[name][0]] = theirs[name][0]
                 unpaired.difference_update(ours[name])
                 free.difference_update(theirs[name])
+
+    def _have_like_columns(self, one: str, other: str) -> bool:
+        ours = {meaning(column, one) for column in self._source.tables[one].columns}
+        theirs = {meaning(column, other) for column in self._target.tables[other].columns}
+        return len(ours & theirs) >= _LEAST_SHARED_COLUMNS
 
     def _unpaired(self, names: Iterable[str]) -> list[str]:
         settled = self._pairing.pairs.keys() | self._pairing.left_out.keys()

@@ -124,11 +124,11 @@ class SiteDraft:
             working.update(ready)
             waiting = {name: parents for name, parents in waiting.items() if name not in working}
         for name, parents in waiting.items():
+            missing = ", ".join(sorted(parents - working))
             if _requires_itself(name, waiting):
-                cause = "and that in turn one of these, so none can be added first"
+                self._obstacles[name] = f"its rows and those of {missing} require each other, so none can come first"
             else:
-                cause = "which is commented out"
-            self._obstacles[name] = f"a new row needs one from {', '.join(sorted(parents - working))}, {cause}"
+                self._obstacles[name] = f"its rows require those of {missing}, whose blocks are commented out"
         # A link to records that never arrive would keep a row waiting, so the optional ones go.
         self._routes |= {name: self._propose(name, working) for name in working}
 
@@ -154,12 +154,15 @@ class SiteDraft:
         senders = self._senders
         table, declared, undeclared = senders.tables[name], senders.declared(name), senders.undeclared(name)
         referring = {column for key in declared + undeclared for column in key.columns}
+        unreceived = {c: key.table for key in declared + undeclared if key.table not in linkable for c in key.columns}
         fields = {}
         for column in shareable(table):
             kind = table.columns[column].kind
             is_own_key = table.key == (column,)
             is_reference = column in referring or (not is_own_key and senders.looks_like_reference(name, column, kind))
-            fields[column] = Field((column,), kind, profile=self._profile(name, column), is_reference=is_reference)
+            fields[column] = Field(
+                (column,), kind, (), self._profile(name, column), is_reference, unreceived.get(column)
+            )
         links = []
         for key in declared + undeclared:
             if key.table not in linkable:

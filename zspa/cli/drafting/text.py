@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from zspa.cli.drafting.mapping import Mapping
+from zspa.cli.drafting.mapping import Field, Mapping
 from zspa.cli.file.references import literal
 from zspa.cli.terminal import inert, one_line
 
@@ -48,15 +48,20 @@ def receive_block(agent: str, settings: dict[str, Value], mapping: Mapping, hint
 
 def why_lacking(mapping: Mapping) -> str:
     text = f"nothing fills {', '.join(mapping.lacking)}, which a new row needs"
-    if withheld := [mapping.withheld[column].name for column in mapping.lacking if column in mapping.withheld]:
-        text += f" (the sender's {', '.join(withheld)} may stand for other records here)"
-    return text
+    withheld = [mapping.withheld[column] for column in mapping.lacking if column in mapping.withheld]
+    return "; ".join([text, *map(_why_withheld, withheld)])
+
+
+def _why_withheld(field: Field) -> str:
+    if field.unreceived_parent:
+        return f"{field.name} refers to {field.unreceived_parent}, which is not received"
+    return f"{field.name} is not copied, as each solution may number its records in its own way"
 
 
 def _unfilled(column: str, mapping: Mapping) -> str:
     remarks = ["a new row needs this"] if column in mapping.lacking else []
     if field := mapping.withheld.get(column):
-        remarks.append(f"copy {field.name} only if its values mean the same in both solutions")
+        remarks.append(_why_withheld(field))
     return setting(column, "", "; ".join(remarks))
 
 
