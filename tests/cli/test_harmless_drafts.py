@@ -40,7 +40,19 @@ def pairs(source, target, *tables):
 
 @pytest.mark.parametrize(
     "column",
-    ["ReportsTo", "created_by", "parent", "owner_id", "supportrepid", "id_agency", "cust_no", "customer_no", "vendor"],
+    [
+        "ReportsTo",
+        "created_by",
+        "parent",
+        "owner_id",
+        "supportrepid",
+        "id_agency",
+        "cust_no",
+        "customer_no",
+        "vendor",
+        "salesRepEmployeeNumber",
+        "billedcustomernumber",
+    ],
 )
 def test_a_number_that_may_refer_to_anything_is_left_out_with_a_word(draft, column):
     drafted = draft(CUSTOMERS + f"CREATE TABLE visits (id INTEGER PRIMARY KEY, note TEXT, {column} INT)")

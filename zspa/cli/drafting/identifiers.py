@@ -18,8 +18,8 @@ from zspa.cli.drafting.names import is_common_thing, meaning, singular, squashed
 NUMBERS = ("integer", "decimal", "float")
 
 _PARTIES = (
-    "customer supplier employee user member account lead subscriber student teacher author patient guest donor "
-    "candidate company organisation organization"
+    "customer client supplier vendor employee user member account lead subscriber student teacher author patient "
+    "guest donor candidate company organisation organization"
 )
 _GOODS = "product book variant"
 # By the meaning of a column: the things that it tells apart. An order has an email too, but is not known by it.
@@ -32,13 +32,14 @@ _SHARED_IDENTIFIERS = {
     "vatnumber": _PARTIES.split(),
 }
 _STANDARDISED_THINGS = ("country", "currency", "language")
-_ID_WORDS = ("id", "ids", "fk")
+_ID_WORDS = ("id", "ids", "fk", "sk")
 _NUMBER_WORDS = ("no", "nr", "num", "number", "key", "ref", "code", "uuid", "guid")
 _ISSUED_ELSEWHERE = re.compile(r"(external|tax|vat|national|passport)id$")
 _ORDINARY_WORD = re.compile(r".*(paid|valid|void|grid|liquid|fluid|solid|hybrid|android|uuid|guid)|bid|acid")
 _ROLE = re.compile(
     r"by|to|via|parent|manager|supervisor|boss|owner|author|creator|editor|assignee|approver|user|rep|agent|account"
-    r"|payer|payee|buyer|seller|sender|recipient|referrer|salesperson|reportsto|shipvia|\w+edby|mgr|emp|dept|cust"
+    r"|payer|payee|buyer|seller|sender|recipient|referrer|technician|driver|salesperson"
+    r"|reportsto|shipvia|\w+edby|mgr|emp|dept|cust"
 )
 _RANDOM_UUID = re.compile(r"(?!0{8})[0-9a-f]{8}-?[0-9a-f]{4}-?[1-8][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}", re.I)
 _COUNTED = re.compile(r"\D{0,12}\d[\d\W_]*[^\W\d]?")
@@ -187,18 +188,30 @@ class Relations:
             return True
         if any(other != table for other in self._by_key.get(squashed(column), ())):
             return True
-        if (stem := _number_stem(column)) and not thing(table).startswith(thing(stem)):
-            is_abbreviation = len(stem) >= 3 and any(name.startswith(stem) for name in self._by_singular)
-            if is_abbreviation or is_common_thing(stem) or (is_role(stem) and kind != "text"):
+        stem = _number_stem(column)
+        if stem and not thing(table).startswith(thing(stem)):
+            # As in `sales_rep_employee_number` and `cust_no`.
+            last_word = words(column)[-2] if len(words(column)) > 1 else stem
+            if self._is_noun(last_word, table) or (is_role(last_word) and kind != "text"):
                 return True
+            for noun in self._by_singular:
+                is_abbreviated = len(stem) >= 3 and noun.startswith(stem)
+                if is_abbreviated or (len(noun) >= 4 and stem.endswith(noun)):
+                    return True
+        if kind in NUMBERS and squashed(column) in _PARTIES.split():
+            return True
         if kind not in ("integer", "text", "any"):
             return False
-        if is_role(column):
-            return True
-        # A plural counts records, and `sort_order` and `units_on_order` are no orders.
+        # `sort_order` and `units_on_order` are no orders.
         names = [squashed(column), *(word for word in words(column)[-1:] if word != "order")]
-        nouns = [name for name in names if name == singular(name) and thing(name) != thing(table)]
-        return kind != "text" and any(noun in self._by_singular or is_common_thing(noun) for noun in nouns)
+        return is_role(column) or (kind != "text" and any(self._is_noun(name, table) for name in names))
+
+    def _is_noun(self, word: str, table: str) -> bool:
+        """Whether it names one record of another table. A plural counts records."""
+        if word != singular(word) or thing(word) == thing(table):
+            return False
+        # Plurals such as the German `kunden` are not known to `singular`.
+        return is_common_thing(word) or any(word + ending in self._by_singular for ending in ("", "n", "en"))
 
     def _sole_parent(self, table: str, column: str) -> str | None:
         described = self.tables[table]

@@ -62,7 +62,7 @@ def with_profiles(side: Side, connector: Connector, names: Iterable[str]) -> Sid
         try:
             rows = _first_page(connector, name, key, tuple(dict.fromkeys([*key, *untold])))
         except Error as error:
-            unreadable[name] = str(error)
+            unreadable[name] = _without_values(error)
             continue
         columns = dict.fromkeys([*key, *untold])
         profiles[name] = {column: profile_of(row.get(column) for row in rows) for column in columns}
@@ -77,6 +77,14 @@ def key_of(name: str, table: Table) -> Columns:
 def shareable(table: Table) -> list[str]:
     """Its columns, but for those named like a password."""
     return [column for column in table.columns if column in table.key or _SECRET.isdisjoint(words(column))]
+
+
+def _without_values(error: Error) -> str:
+    """The cause goes into the file, where no record's values belong."""
+    cause = str(error)
+    for part in filter(None, error.private):
+        cause = cause.replace(part, "...")
+    return cause
 
 
 def _first_page(connector: Connector, name: str, key: Columns, columns: Columns) -> list[Row]:
