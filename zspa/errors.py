@@ -11,7 +11,7 @@ class Error(Exception):
 
     code: ClassVar[str] = "error"
     private: tuple[str, ...] = ()
-    """The parts of its message that quote a record. Logs leave them out."""
+    """The parts of its message that quote a record. Logs and reports leave them out, unless asked."""
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments)

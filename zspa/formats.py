@@ -32,6 +32,7 @@ class Format(Enum):
     BRIDGE_HISTORY = "bridge's memory of its target", 1
     BRIDGE_SENDERS = "bridge's memory of ids", 1
     PROXY_CACHE = "proxy's cache", 1
+    FAILED_RUN = "note of a failed run", 1
     CONTACT = "contact of a running actor", 1
     OPERATOR_KEY = "operator's key", 1
     WORKBENCH = "link to a workbench", 1

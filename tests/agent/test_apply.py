@@ -469,7 +469,7 @@ def test_text_that_is_not_utf8_costs_only_its_row(world):
     ("block", "hint"),
     [
         (receives("people"), None),
-        (receives("peple"), "no trusted peer has said that it publishes on peple"),
+        (receives("peple"), None),
         (receives("people", 'subject = "person.crm"'), "did you mean 'Person.crm'?"),
         (receives("people", columns="""name = "link('Persn', id)" """), "did you mean 'Person'?"),
     ],

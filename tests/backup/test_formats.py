@@ -57,6 +57,7 @@ IN_THE_SAMPLE = {
     Format.PORT: ("state/hq/port", file, "status hq"),
     Format.BRIDGE_HISTORY: ("state/uplink/histories/annex notes", file, "run --once hq annex uplink"),
     Format.PROXY_CACHE: ("state/cache/proxy.sqlite", database, "cache list"),
+    Format.FAILED_RUN: ("state/hq/failed-run.json", file, "run --once hq"),
     Format.OPERATOR_KEY: ("state/.operator", file, "status hq"),
     Format.MANIFEST: ("backup/manifest.json", file, "restore backup"),
 }

@@ -137,7 +137,7 @@ def test_a13_a_stock_producer_feeds_an_agent_and_discards_are_on_view(site, star
         stdin='{"email": "p1", "city": "Web"}\n{"city": "X"}\nnot json\n',
     )
     site.node("run", "--once")
-    details = status_of(site, "erp")["details"]
+    details = site.json("status", "erp", "--details")[0]["details"]
     assert details["subscriptions"][0]["discarded"] == {"does not fit the schema": 1, "not json": 1}
     assert any('"email" is a required property' in one["why"] for one in details["lately"])
     assert len(site.query("erp.db", LISTING)) == 3

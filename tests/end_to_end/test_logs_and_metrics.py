@@ -44,7 +44,7 @@ def test_a_json_log_tells_of_failures_without_the_records_that_caused_them(site)
         launcher.wait_for(said)
     (site.folder / "a.crashes").touch()
     launcher.wait_for("a: failed with KeyError")
-    assert SECRET in site.node("status", "export", status=1).stdout
+    assert SECRET in site.node("status", "export", "--details", status=1).stdout
     assert launcher.stop() == 0
 
     assert SECRET not in launcher.stderr

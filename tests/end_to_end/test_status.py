@@ -96,4 +96,4 @@ def test_little_disk_needs_a_person(site, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=90 * 10**6, total=8 * 10**9))
     status, check = here(site, "status"), here(site, "check", "--json")
     assert (status.exit_code, "nearly full" in status.output, "90 MB free of 8 GB" in status.output) == (3, True, True)
-    assert (check.exit_code, {each["code"] for each in json.loads(check.stdout)}) == (3, {"ok", "little-disk"})
+    assert (check.exit_code, {each["code"] for each in json.loads(check.stdout)}) == (3, {"ok", "note", "little-disk"})

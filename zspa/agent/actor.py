@@ -4,25 +4,29 @@ import asyncio
 import gc
 import time
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from zspa.actors.handlers import handler
-from zspa.agent import conflicts, drift, held, plan, status, trace
+from zspa.agent import conflicts, drift, held, hints, plan, status, trace
 from zspa.agent.connectors.base import open_connector
 from zspa.agent.correspondence import Memo
 from zspa.agent.engine import Engine
-from zspa.agent.hints import Offer, offers
+from zspa.agent.hints import Offer
 from zspa.agent.housekeeping import Housekeeping
 from zspa.agent.ledger import Ledger
 from zspa.agent.receiving import Receiving
 from zspa.agent.reports import ConflictReport, Drift, Event, HoldReport, Plan, Preview
 from zspa.agent.sending import Sending
 from zspa.agent.settings import AgentSettings
+from zspa.agent.status import Subscribed
 from zspa.agent.watching import TRIGGER_POLL_SECONDS, Watching
 from zspa.agent.worker import Worker
-from zspa.errors import ConfigError, Error
-from zspa.kinds.actor import Status
+from zspa.discretion import HIDDEN_IN_A_REPORT
+from zspa.errors import ConfigError, Error, NotAdmitted
+from zspa.kinds.actor import NO_ANSWER, Status
 from zspa.kinds.duty import Duty
+from zspa.kinds.failures import Failure, one_for_each_cause
 from zspa.kinds.site import Place
 from zspa.trust.actor import TrustingActor
 from zspa.trust.domain import SealedDomain
@@ -42,6 +46,8 @@ class Agent(TrustingActor):
         self._worker = Worker(place)
         self._started: dict[Duty, asyncio.Task[None]] = {}
         self._achieved = 0
+        self._failed: dict[Duty, Failure] = {}
+        """The duties that have failed in a round of `run --once`."""
 
     async def on_start(self) -> None:
         await super().on_start()
@@ -58,7 +64,9 @@ class Agent(TrustingActor):
             name: Sending(worker, name or "the domain", partial(self._domain, name), self._wanted_topics)
             for name in dict.fromkeys(need.domain for need in settings.needs()) or self.sealed
         }
-        self._receiving = [self._receiver(topic) for topic in dict.fromkeys(block.topic for block in settings.receive)]
+        received = dict.fromkeys(block.topic for block in settings.receive)
+        self._receiving_by_topic = {topic: self._receiver(topic) for topic in received}
+        self._receiving = list(self._receiving_by_topic.values())
 
     async def on_stop(self) -> None:
         try:
@@ -108,7 +116,7 @@ class Agent(TrustingActor):
 
     @handler
     async def begin(self) -> None:
-        await _despite_outages([], self._worker.call(self._engine.open))
+        await _despite_outages(self._worker.call(self._engine.open))
         await super().begin()
         self._start(*self._duties)
         connector = await self._worker.call(lambda: self._engine.context.connector)
@@ -122,7 +130,7 @@ class Agent(TrustingActor):
             await self._end(self._receiving)
         for sending in self._sending.values():
             if not sending.is_cut_off:
-                await _despite_outages([], sending.drain())
+                await _despite_outages(sending.drain())
 
     async def _end(self, duties: Sequence[Duty]) -> None:
         ending = [self._started[duty] for duty in duties if self._started[duty].cancel()]
@@ -134,30 +142,59 @@ class Agent(TrustingActor):
 
     @handler
     async def run_round(self, first: bool) -> bool:
-        """Sending and receiving go on between rounds too, so that one agent applies while another still captures."""
+        """Sending and receiving go on between rounds too, so that one agent applies while another still captures.
+
+        A duty that fails is left out of later rounds, and the others go on.
+        """
         await self._worker.call(self._engine.open)
-        failures: list[Error] = []
+        failed_before = set(self._failed)
         exchange = asyncio.ensure_future(super().run_round(first))
         self._start(*self._sending.values(), *self._receiving)
         try:
             for watching in self._watching if first else ():
-                await _despite_outages(failures, watching.look())
-            await _despite_outages(failures, exchange)
+                await self._attempt(watching, watching.look())
+            await asyncio.wait([exchange])
         finally:
             exchange.cancel()
-        # A domain that the exchange could not reach is not waited for again.
-        reachable = [one for one in self._sending.values() if not (exchange.exception() and one.is_cut_off)]
+        # A domain that has been out of reach is not waited for again.
+        cut_off = [sending for sending in self._sending.values() if sending.is_cut_off]
+        lost = cut_off if exchange.exception() else [sending for sending in cut_off if sending in self._failed]
+        receivers = [one for one in self._receiving if one not in failed_before and one.sending not in lost]
         for last_call in False, True:
-            for receiving in self._receiving:
-                if receiving.sending in reachable:
-                    await _despite_outages(failures, receiving.drain(last_call=last_call))
-        await _despite_outages(failures, self._housekeeping.tend())
-        for sending in reachable:
-            await _despite_outages(failures, sending.drain())
-        if failures:
-            raise failures[0]
+            for receiving in receivers:
+                await self._attempt(receiving, receiving.drain(last_call=last_call))
+        if self._housekeeping not in failed_before:
+            await self._attempt(self._housekeeping, self._housekeeping.tend())
+        for sending in self._sending.values():
+            if sending not in failed_before and sending not in lost:
+                await self._attempt(sending, sending.drain())
         before, self._achieved = self._achieved, sum(duty.steps for duty in self._duties)
-        return exchange.result() or self._achieved != before or await self._worker.call(self._engine.has_orders)
+        if exchange.result() or self._achieved != before:
+            return True
+        return self._housekeeping not in self._failed and await self._worker.call(self._engine.has_orders)
+
+    async def _attempt(self, duty: Duty, work: Awaitable[object]) -> None:
+        try:
+            await work
+        except ConfigError:
+            raise
+        except Error as error:
+            self._failed[duty] = Failure.of(error, duty.name)
+
+    def failed_work(self) -> list[Failure]:
+        return list(self._failed.values())
+
+    @handler
+    async def unproven_work(self) -> list[str]:
+        unproven = [duty for duty in self._duties if not duty.has_succeeded]
+        # A receiver for which no message waits has no occasion to succeed, and nothing left to fail at.
+        quiet = {topic: one for topic, one in self._receiving_by_topic.items() if one in unproven and not one.failure}
+        for subscribed in await status.subscriptions(self.sealed.values()) if quiet else ():
+            topic = subscribed.report.topic
+            if not subscribed.report.backlog:
+                done = [quiet.get(topic), quiet.get(f"{subscribed.domain}/{topic}")]
+                unproven = [duty for duty in unproven if duty not in done]
+        return [duty.name for duty in unproven]
 
     async def on_note(self, domain: SealedDomain, note: Note) -> None:
         memo = Memo(domain.label, note.topic, note.peer, note.kind, note.body)
@@ -168,26 +205,50 @@ class Agent(TrustingActor):
     @handler
     async def status(self) -> Status:
         trusting, subscriptions = await asyncio.gather(super().status(), status.subscriptions(self.sealed.values()))
-        problems = list(trusting.problems)
-        for duty in self._duties:
-            # One outage stops many duties.
-            if duty.problem and not any(duty.problem in said for said in problems):
-                problems.append(f"{duty.name}: {duty.problem}")
-        name, is_at_work = self.place.name, bool(self._started)
-        figures = self._worker.call(status.of, self._engine, name, subscriptions, self._wanted_topics, is_at_work)
+        failing = [duty.failure for duty in self._duties if duty.failure]
+        unsaid = [one for one in failing if not any(one.whole in said for said in trusting.problems)]
+        wordings = {one.line(records=True): one.line(records=False) for one in one_for_each_cause(unsaid)}
+        problems = [*trusting.problems, *wordings]
         try:
-            own = await asyncio.wait_for(figures, _FIGURES_SECONDS if problems else None)
+            own = await asyncio.wait_for(self._own_status(subscriptions), _FIGURES_SECONDS if problems else None)
         except TimeoutError:
             # Its thread is waiting for a solution that is down. That says more than silence would.
-            raise Error("; ".join(problems)) from None
+            return Status(NO_ANSWER, problems=problems, without_records=wordings)
+        for event in own.details["lately"]:
+            # The reason is in fixed words. What follows it describes the message.
+            reason, _, description = event["why"].partition(": ")
+            if description:
+                wordings[event["why"]] = f"{reason}: {HIDDEN_IN_A_REPORT}"
         progress = self._worker.progress
         summary = f"{own.summary}; {progress}" if progress and progress.count else own.summary
         attention, measures = trusting.attention + own.attention, trusting.measures + own.measures
-        return Status(summary, trusting.details | own.details, problems, attention, measures, own.remarks)
+        return Status(summary, trusting.details | own.details, problems, attention, measures, own.remarks, wordings)
+
+    async def _own_status(self, subscriptions: list[Subscribed]) -> Status:
+        senders = self._trusted_senders()
+        has_heard_all = await self._worker.call(hints.has_heard_from, self._engine.ledger, senders)
+        arguments = self._engine, self.place.name, subscriptions, self._wanted_topics, has_heard_all
+        own = await self._worker.call(status.of, *arguments)
+        own.remarks.extend(hints.untrusted_topics(self._settings, senders) if self._started else ())
+        return own
+
+    @handler
+    async def trusted_senders(self) -> dict[str, list[str]]:
+        """The peers that it trusts on each topic that it receives, as its blocks spell that."""
+        return self._trusted_senders()
+
+    def _trusted_senders(self) -> dict[str, list[str]]:
+        senders = {}
+        for spelled in self._receiving_by_topic:
+            # That a domain has not been joined is reported as a problem.
+            with suppress(NotAdmitted):
+                domain, topic = self.route(spelled)
+                senders[spelled] = domain.peers(topic)
+        return senders
 
     @handler
     async def offers(self) -> list[Offer]:
-        return await self._worker.call(offers, self._engine.ledger)
+        return await self._worker.call(hints.offers, self._engine.ledger)
 
     @handler
     async def preview(self) -> list[Preview]:
@@ -238,10 +299,10 @@ class Agent(TrustingActor):
         return await self._worker.exclusively(lambda: self._engine.context.connector.remove_triggers())
 
 
-async def _despite_outages(failures: list[Error], work: Awaitable[object]) -> None:
+async def _despite_outages(work: Awaitable[object]) -> None:
     try:
         await work
     except ConfigError:
         raise
-    except Error as error:
-        failures.append(error)
+    except Error:
+        pass

@@ -9,7 +9,8 @@ from zspa.backup.manifest import ACTOR, SECRETS
 from zspa.identity.files import DRAFTS
 from zspa.identity.folder import PUBLIC_IDENTITY
 
-_OF_ONE_RUN = ("lock", "keyrings/*/lock", "*.lock", DRAFTS, f"*/{DRAFTS}", "contact.json", "workbench.json")
+_LOCKS = ("lock", "keyrings/*/lock", "*.lock")
+_OF_ONE_RUN = (*_LOCKS, DRAFTS, f"*/{DRAFTS}", "contact.json", "workbench.json", "failed-run.json")
 _BESIDE_A_DATABASE = ("-wal", "-shm", "-journal")
 
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from zspa.cli.discretion import discreet, discreet_traceback
-from zspa.cli.terminal import inert, one_line
+from zspa.cli.terminal import inert, one_line, write_utf8
+from zspa.discretion import discreet, discreet_traceback
 
 
 class LogStyle(msgspec.Struct, frozen=True):
@@ -54,6 +54,7 @@ class LogFormat(logging.Formatter):
 
 def log_to_standard_error(speaker: str, style: LogStyle) -> None:
     """Show zspa's own log from the style's level upwards, the warnings of libraries, and uncaught exceptions."""
+    write_utf8()
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormat(speaker, style))
     logging.basicConfig(handlers=[handler], level=max(style.level, logging.WARNING), force=True)

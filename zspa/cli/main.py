@@ -1,14 +1,14 @@
 """The entry point of `zspa-node`, and its table of commands."""
 
-import io
 import os
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from zspa.cli.terminal import say, write_utf8
 from zspa.errors import ConfigError, Error, Invalid
 
 if TYPE_CHECKING:
@@ -50,7 +50,22 @@ COMMANDS = {
 }
 
 
+def _leave_ascii_behind() -> None:
+    """Start again in Python's UTF-8 mode, without which no argument or path beyond ASCII can be read or printed.
+
+    Python chooses that mode by itself for the locale C, but not for every ASCII locale.
+    """
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+
+
 class _Commands(click.Group):
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Runs as the program `zspa-node`."""
+        _leave_ascii_behind()
+        write_utf8()
+        return super().__call__(*arguments, **keywords)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -100,8 +115,6 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(141)
         except (Error, OSError) as error:
-            from zspa.cli.terminal import say
-
             say(f"error: {error}")
             ctx.exit(2 if isinstance(error, ConfigError | Invalid) else 1)
 
@@ -124,5 +137,3 @@ def main(context: click.Context, config: Path) -> None:
     Exit status: 0 fine, 1 failed or unhealthy, 2 wrong usage or configuration, 3 something needs a person.
     """
     context.obj = config
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")

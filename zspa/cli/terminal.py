@@ -1,5 +1,6 @@
 """Writing text so that nothing in it can act on a terminal. Small enough for every process to import."""
 
+import io
 import re
 import sys
 
@@ -7,9 +8,21 @@ import sys
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def write_utf8() -> None:
+    """Whatever the locale. In a narrower encoding Python would write escapes, which are neither JSON nor XML."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def inert(text: str) -> str:
     """`text` with every character that a terminal would obey spelled out, in the way that JSON spells it."""
     return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def inert_xml(document: str) -> str:
+    """Like `inert`, in the way that XML spells a character, so that a parser reads the same text."""
+    return _ACTIVE.sub(lambda found: f"&#{ord(found[0])};", document)
 
 
 def one_line(text: str) -> str:

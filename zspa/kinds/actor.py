@@ -10,11 +10,15 @@ from zspa.actors.handlers import handler
 from zspa.bus.domain import Domain
 from zspa.bus.message import Message
 from zspa.bus.reports import DeadLetter
+from zspa.errors import ConfigError
+from zspa.kinds.failures import ALL_WORK, Failure
 from zspa.kinds.findings import Finding
 from zspa.kinds.neighbours import introduce_neighbours
 from zspa.kinds.site import Place, Site
 
 DRAIN_SECONDS = 10
+NO_ANSWER = "no answer"
+"""The summary of an actor that cannot say how it is doing."""
 
 # The measures that have a column on the screen of `zspa-node status`.
 WAITING = "waiting_messages"
@@ -47,6 +51,17 @@ class Status(msgspec.Struct, frozen=True):
     measures: list[Measure] = msgspec.field(default_factory=list)
     remarks: list[str] = msgspec.field(default_factory=list)
     """What looks like a mistake, but may be meant. The exit status ignores it."""
+    without_records: dict[str, str] = msgspec.field(default_factory=dict)
+    """For each text among the problems and details that may quote a record: what to show unless a person asks."""
+
+
+class Round(msgspec.Struct, frozen=True):
+    """How one round of `run --once` went for one actor."""
+
+    changed: bool
+    failures: list[Failure]
+    """All of this run so far."""
+    can_go_on: bool
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -92,6 +107,26 @@ class SiteActor(Actor):
         Only the `first` round looks for new work outside zspa. Raises what it cannot reach.
         """
         return False
+
+    def failed_work(self) -> list[Failure]:
+        """The pieces of work that have failed in its rounds, while the others went on."""
+        return []
+
+    @handler
+    async def take_round(self, first: bool) -> Round:
+        """Calls `run_round`. An error is put into words here, since only this process knows what it quotes."""
+        try:
+            changed = await self.run_round(first)
+        except ConfigError:
+            raise
+        except Exception as error:
+            return Round(True, [*self.failed_work(), Failure.of(error)], can_go_on=False)
+        return Round(changed, self.failed_work(), can_go_on=True)
+
+    @handler
+    async def unproven_work(self) -> list[str]:
+        """The work that has not yet succeeded since `begin`. `status` goes on telling of its earlier failures."""
+        return [ALL_WORK] if (await self.status()).problems else []
 
     @handler
     async def drain(self) -> None:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from zspa.errors import ConfigError, Error
+from zspa.kinds.failures import Failure
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +23,19 @@ async def pause(seconds: float, unless: asyncio.Event) -> None:
 class Duty(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
-        self.problem: str | None = None
+        self.failure: Failure | None = None
+        """Why its last try failed, if it did."""
+        self.has_succeeded = False
         self.steps = 0
         """Grows whenever it achieves something."""
         self.prompt = asyncio.Event()
         """Ends a pause."""
         self._pause = FIRST_PAUSE_SECONDS
+
+    @property
+    def problem(self) -> str | None:
+        """The cause of its `failure`, without quoting a record."""
+        return self.failure.discreet if self.failure else None
 
     @abstractmethod
     async def serve(self) -> None:
@@ -48,11 +56,13 @@ class Duty(ABC):
                 self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
 
     def gave_up(self, error: Error) -> None:
-        if str(error) != self.problem and not isinstance(error, ConfigError):
+        failure = Failure.of(error, self.name)
+        if failure != self.failure and not isinstance(error, ConfigError):
             log.warning("%s: %s", self.name, error)
-        self.problem = str(error) or type(error).__name__
+        self.failure = failure
 
     def recovered(self) -> None:
         if self.problem:
             log.info("%s: working again", self.name)
-        self.problem, self._pause = None, FIRST_PAUSE_SECONDS
+        self.failure, self.has_succeeded = None, True
+        self._pause = FIRST_PAUSE_SECONDS

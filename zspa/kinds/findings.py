@@ -22,6 +22,7 @@ Code = Literal[
     "in-use",
     "damaged",
     "failing",
+    "does-nothing",
     "not-trusted",
     "little-disk",
     "needs-a-person",

@@ -10,7 +10,7 @@ from zspa.cli.commands.option_types import seconds
 from zspa.cli.output import cell, json_option, show_json
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.reaching.presence import Presence
-from zspa.cli.terminal import say, show
+from zspa.cli.terminal import inert_xml, say, show
 from zspa.errors import Invalid, Unreachable
 from zspa.services.caller import DEFAULT_TIMEOUT_SECONDS, request_for
 from zspa.services.canonical import read_request, read_response, write_request, write_response
@@ -55,7 +55,9 @@ async def call(
     if as_json:
         show_json(replace(response, data=str(response.data)))
     elif file:
-        show(write_response(response, request.format).decode())
+        document = write_response(response, request.format).decode()
+        # JSON has a bare carriage return only as white space, where no escape may stand.
+        show(inert_xml(document) if request.format == "xml" else document.replace("\r", ""))
     else:
         show(response.result())
     if response.stale is not None:

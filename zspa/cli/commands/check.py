@@ -23,7 +23,7 @@ _WRONG_FILE = 2
 _STATUSES: dict[Code, int] = {
     **dict.fromkeys(("ok", "note"), 0),
     **dict.fromkeys(("configuration", "missing-secret", "missing-table", "missing-column"), _WRONG_FILE),
-    **dict.fromkeys(("not-trusted", "little-disk", "needs-a-person"), NEEDS_A_PERSON),
+    **dict.fromkeys(("does-nothing", "not-trusted", "little-disk", "needs-a-person"), NEEDS_A_PERSON),
 }
 """Any other code is a failure."""
 

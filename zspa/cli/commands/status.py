@@ -35,7 +35,7 @@ class _Request(msgspec.Struct, frozen=True):
 
 @click.command()
 @click.argument("actors", nargs=-1, metavar="[ACTOR]...")
-@click.option("--details", is_flag=True, help="Show all that each actor knows, as naming one does.")
+@click.option("--details", is_flag=True, help="Show all that each actor knows, records' keys and values too.")
 @click.option("--watch", is_flag=True, help="Show it afresh every 2 s, until Ctrl-C.")
 @click.option("--running", is_flag=True, help="Count a stopped actor as failing. For monitors.")
 @json_option
@@ -81,7 +81,7 @@ async def _gather(configuration: Configuration, request: _Request) -> list[Actor
     actors = configuration.chosen(request.actors)
     # Left again at once, so that watching does not keep a stopped broker at work.
     async with Operator(configuration) as operator:
-        statuses = await all_of(status_of(operator, actor) for actor in actors)
+        statuses = await all_of(status_of(operator, actor, records=request.details) for actor in actors)
     for each in statuses:
         if request.running and not each.running:
             each.problems.insert(0, _NOT_RUNNING)

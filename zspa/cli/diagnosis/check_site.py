@@ -9,9 +9,10 @@ from errno import ENOSPC
 from zspa.actors.background import in_background
 from zspa.actors.tasks import all_of
 from zspa.cli.diagnosis.check_file import FileCheck, Found, mistakes
+from zspa.cli.diagnosis.check_purpose import idle_parts
 from zspa.cli.diagnosis.disk import MAKE_ROOM, NEARLY_FULL, Room
 from zspa.cli.diagnosis.examining import examined
-from zspa.cli.diagnosis.health import answer_of, status_of
+from zspa.cli.diagnosis.health import answer_of, own_status, remembered_failures, seen_from_outside
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.reaching.operator_key import OperatorKey
@@ -22,6 +23,7 @@ from zspa.kinds.actor import SiteActor
 from zspa.kinds.examination import Examination, try_ports
 from zspa.kinds.findings import Code, Finding
 from zspa.kinds.site import Place, Site
+from zspa.sqlite_version import require_sqlite
 
 _STORE_SECONDS = 30
 """Added to the patience for the file, since its secret store has its own retries and costs."""
@@ -45,6 +47,7 @@ class SiteCheck:
         except TimeoutError:
             self._add(None, Finding.of("secrets", TimedOut("the store does not answer")))
         has_state = self._try_state()
+        has_sqlite = self._try_sqlite()
         if file.site is None:
             return self.found
         running = {name for name in file.site.residents if has_state and self._presences[name].host is not None}
@@ -53,7 +56,7 @@ class SiteCheck:
         if file.is_right:
             work += [self._try_hub(url, token) for url, token in self._hubs()]
         # Actors that were opened with only a part of their file would withdraw their trust from the rest.
-        if not (file.is_right and has_state):
+        if not (file.is_right and has_state and has_sqlite):
             self._add(None, Finding("note", "domains", "not tried, nor is trust", "run `check` again after the repair"))
             await all_of(work)
             return self.found
@@ -61,7 +64,9 @@ class SiteCheck:
             async with Operator(self._configuration) as operator:
                 asked = [name for name in self._actors if name in running or self._can_open(name, blocked)]
                 answered = (await all_of([*(self._ask(operator, name) for name in asked), *work]))[: len(asked)]
-                await all_of(self._add_status(operator, name) for name, ok in zip(asked, answered, strict=True) if ok)
+                answering = [name for name, ok in zip(asked, answered, strict=True) if ok]
+                await all_of(self._add_status(operator, name) for name in answering)
+                self.found += await idle_parts(operator, self._actors, answering)
         except (Error, OSError) as error:
             for unstarted in work:
                 unstarted.close()
@@ -98,6 +103,14 @@ class SiteCheck:
         except Error as error:
             self._add(None, Finding.worded("no-right", "state", str(error), _AS_ITS_USER))
             return False
+
+    def _try_sqlite(self) -> bool:
+        try:
+            self._add(None, Finding("ok", "SQLite", f"version {require_sqlite()}"))
+        except Error as error:
+            self._add(None, Finding.of("SQLite", error))
+            return False
+        return True
 
     def _try_ports(self, file: FileCheck, running: set[str], has_state: bool) -> set[str]:
         """Returns the actors that cannot listen."""
@@ -145,10 +158,11 @@ class SiteCheck:
     async def _add_status(self, operator: Operator, actor: str) -> None:
         """What only shows at work, unless something that was tried explains it."""
         try:
-            status = await status_of(operator, actor)
+            own = await own_status(operator, actor)
         except ConfigError as error:
             self._add(actor, *mistakes(self._configuration.file, error))
             return
+        status = seen_from_outside(self._configuration, actor, own)
         faults = [finding for whose, finding in self.found if whose in (actor, None) and finding.is_fault]
         is_explained = any(finding.code not in ("not-trusted", "little-disk") for finding in faults)
         said: dict[Code, list[str]] = {
@@ -160,6 +174,9 @@ class SiteCheck:
                 if not any(fault.text in text for fault in faults):
                     self._add(actor, Finding.worded(code, "status", text, f"see `zspa-node status {actor}`"))
         self._add(actor, *(Finding("note", "status", text, _SPELLING) for text in status.remarks))
+        # The cause may have been repaired since, which only a run can show.
+        for text in [] if is_explained else remembered_failures(self._configuration, actor, own):
+            self._add(actor, Finding("note", "status", text, "once that is put right, `zspa-node run --once` tells"))
         if not status.problems:
             self._add(actor, Finding("ok", "actor", "runs" if status.running else "is stopped, and its state opens"))
 

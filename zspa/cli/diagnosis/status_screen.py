@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from zspa.cli.diagnosis.disk import Room
-from zspa.cli.diagnosis.health import NO_ANSWER, ActorStatus
+from zspa.cli.diagnosis.health import ActorStatus
 from zspa.cli.output import cell, roughly, table_lines, wrap
 from zspa.cli.terminal import one_line
-from zspa.kinds.actor import DEAD, LAST_SYNC, OLDEST, OUTBOX, WAITING
+from zspa.kinds.actor import DEAD, LAST_SYNC, NO_ANSWER, OLDEST, OUTBOX, WAITING
 from zspa.kinds.backlogs import counted
 
 _COLUMNS = ("actor", "kind", "state", "disk", "waiting", "oldest", "dead", "last sync")

@@ -14,6 +14,7 @@ from zspa.cli.launching.children import kill, start_child
 from zspa.cli.launching.hangs import PULSE, STARTING_HUNG_AFTER, next_line
 from zspa.cli.launching.orders import DRAIN, Order, Outcome
 from zspa.cli.reaching.presence import Presence, Standing
+from zspa.discretion import discreet
 from zspa.errors import ConfigError, Error
 
 _POLICY = Restart(limit=None, delay=0.5, max_delay=30)
@@ -39,16 +40,23 @@ class ActorProcess:
         self._backoff = Backoff(_POLICY)
         self._deaths, self._loop_trouble = 0, ""
         self._is_silent = False
+        self._is_unfinished = False
 
     async def claim(self) -> None:
         await self._presence.claim(self._launching)
         self._is_ours = True
+        self._is_unfinished = self._launching.standing().is_unfinished and not self.order.begin
         self._sign()
 
     def release(self, *, on_purpose: bool) -> None:
         with self._launching:
             if self._is_ours and on_purpose:
-                self._launching.sign()
+                self._launching.sign(Standing(is_unfinished=self._is_unfinished))
+
+    def finish(self) -> None:
+        """For `run --once`, when it has noted how the actor's part ended."""
+        self._is_unfinished = False
+        self._sign()
 
     async def start(self) -> None:
         """Returns once the actor has started, or raises why it has not."""
@@ -57,6 +65,9 @@ class ActorProcess:
         except OSError as refusal:
             raise Error(f"{self.name}: cannot use {self._presence.folder}: {refusal.strerror}") from None
         self._told_site = self.order.site
+        if not self.order.begin:
+            self._is_unfinished = True
+            self._sign()
         self.process = await start_child("host", self.order, self.name)
         if error := await self._next_outcome(max(self.order.hung_after, STARTING_HUNG_AFTER)):
             raise error
@@ -129,18 +140,20 @@ class ActorProcess:
 
     def _note_failure(self, error: Error) -> None:
         self._is_silent = False
+        cause = discreet(str(error), error)
         if self._running_since is None:
-            self._sign(str(error))
+            self._sign(cause)
         else:
             self._deaths += 1
             if self._deaths >= _DEATHS_OF_A_LOOP:
-                self._loop_trouble = f"it has ended {self._deaths} times in a row soon after starting; last: {error}"
+                self._loop_trouble = f"it has ended {self._deaths} times in a row soon after starting; last: {cause}"
             self._sign(self._loop_trouble)
 
     def _sign(self, trouble: str = "") -> None:
+        standing = Standing(self.order.begin, self._backoff.restarts, trouble, self._is_silent, self._is_unfinished)
         # Some file systems cannot even overwrite when they are full, and that must not end the launcher.
         with suppress(OSError):
-            self._launching.sign(Standing(self.order.begin, self._backoff.restarts, trouble, self._is_silent))
+            self._launching.sign(standing)
 
     async def _next_outcome(self, hung_after: float) -> Error | None:
         assert self.process
@@ -152,7 +165,9 @@ class ActorProcess:
         if line.endswith(b"\n"):
             error = msgspec.json.decode(line, type=Outcome).error
             # One about a setting names its table already.
-            return error if error is None or isinstance(error, ConfigError) else Error(f"{self.name}: {error}")
+            if error is None or isinstance(error, ConfigError):
+                return error
+            return Error(f"{self.name}: {error}").hiding(*error.private)
         status = await self.process.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"ended with exit status {status}"
         return Error(f"{self.name} {how}")

@@ -23,7 +23,7 @@ import msgspec
 
 from zspa.actors.ref import Ref
 from zspa.actors.tasks import all_of, alongside
-from zspa.cli.discretion import discreet
+from zspa.cli.diagnosis.failed_run import FAILED_RUN_FILE, forget_all_but
 from zspa.cli.file.secret_settings import SecretsSettings
 from zspa.cli.launching.garbage import collect_garbage
 from zspa.cli.launching.hangs import hung_thread, send_pulses
@@ -31,6 +31,7 @@ from zspa.cli.launching.orders import DRAIN, Order, Outcome, pipe_to_launcher
 from zspa.cli.launching.tables import unpack_table
 from zspa.cli.logs import log_to_standard_error
 from zspa.cli.reaching.hosting import hosted
+from zspa.discretion import discreet, private_parts
 from zspa.errors import ActorFailed, Error
 from zspa.kinds.actor import DRAIN_SECONDS, SiteActor
 from zspa.kinds.registry import settings_class
@@ -40,6 +41,8 @@ STOPPING_SECONDS = 10
 _DESCRIPTORS = 10_240
 """Each connection takes one, and the usual limits are 256 or 1,024. This is the most that macOS grants."""
 _ERROR_CHARACTERS = 8000
+_PROOF_SECONDS = 0.5
+_ANSWER_SECONDS = 4
 log = logging.getLogger("zspa.host")
 
 
@@ -63,8 +66,10 @@ class Host:
         cause = (error.error or error) if isinstance(error, ActorFailed) else error
         text = str(cause) if self._order.log.records else discreet(str(cause), error)
         # It may quote a file's name that is not UTF-8, which JSON cannot hold.
-        text = text.encode(errors="backslashreplace").decode()
-        self._tell(Outcome(cause.code if isinstance(cause, Error) else Error.code, text[:_ERROR_CHARACTERS]))
+        text = text.encode(errors="backslashreplace").decode()[:_ERROR_CHARACTERS]
+        # For those who read of it later, and have not asked for records.
+        private = (text,) if self._order.log.records and private_parts(error) else ()
+        self._tell(Outcome(cause.code if isinstance(cause, Error) else Error.code, text, private))
 
     async def _serve(self) -> None:
         order, site, name = self._order, self._order.site, self._order.name
@@ -81,11 +86,28 @@ class Host:
 
                 await listed.enter_async_context(await registration_of(actor, order.registration))
             self._tell(Outcome())
-            await alongside(self._draining.wait(), all_of([_end_of(actor), self._pass_on_sites(actor)]))
+            duties = [_end_of(actor), self._pass_on_sites(actor), self._watch_for_success(actor)]
+            await alongside(self._draining.wait(), all_of(duties))
+            await self._forget_what_has_succeeded(actor)
             try:
                 await actor.ask(SiteActor.drain, timeout=DRAIN_SECONDS)
             except Error as error:
                 log.warning("stops with work in hand, which is taken up at the next start: %s", error)
+
+    async def _watch_for_success(self, actor: Ref) -> None:
+        """`run` may succeed at what `run --once` has failed to do, and then `status` must stop telling of that."""
+        while self._has_failure_to_outlive():
+            await asyncio.sleep(_PROOF_SECONDS)
+            await self._forget_what_has_succeeded(actor)
+
+    def _has_failure_to_outlive(self) -> bool:
+        return self._order.begin and (self._order.site.folder(self._order.name) / FAILED_RUN_FILE).exists()
+
+    async def _forget_what_has_succeeded(self, actor: Ref) -> None:
+        if self._has_failure_to_outlive():
+            with suppress(Error, OSError):
+                unproven = await actor.ask(SiteActor.unproven_work, timeout=_ANSWER_SECONDS)
+                forget_all_but(self._order.site.folder(self._order.name), unproven)
 
     async def _pass_on_sites(self, actor: Ref) -> NoReturn:
         while True:

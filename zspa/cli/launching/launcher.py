@@ -34,7 +34,10 @@ class Changes(msgspec.Struct, frozen=True):
 
 
 class Launcher:
-    """Entering starts the actors, and raises if any cannot start. Leaving stops them."""
+    """Entering starts the actors, and raises if any cannot start. Leaving stops them.
+
+    Without `begin`, entering only claims their folders: `run --once` starts each process itself, to hear every failure.
+    """
 
     def __init__(self, plan: Plan, *, begin: bool, log: LogStyle) -> None:
         self.plan = plan
@@ -50,7 +53,8 @@ class Launcher:
         try:
             await self._held.enter_context(OperatorKey(Path(self.plan.site.state))).hold()
             await self._adopt(self.plan)
-            await all_of(process.start() for process in self.processes.values())
+            if self._begin:
+                await all_of(process.start() for process in self.processes.values())
         except BaseException as error:
             await self.__aexit__(type(error))
             raise

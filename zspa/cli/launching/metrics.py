@@ -12,11 +12,11 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from zspa.cli.diagnosis.health import NO_ANSWER, status_of
+from zspa.cli.diagnosis.health import status_of
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.reaching.presence import Presence
 from zspa.errors import Error
-from zspa.kinds.actor import Measure
+from zspa.kinds.actor import NO_ANSWER, Measure
 from zspa.web.serving import bearer, call, only_this_machine
 
 _Labels = tuple[tuple[str, str], ...]

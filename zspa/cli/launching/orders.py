@@ -53,10 +53,12 @@ class Outcome(msgspec.Struct, frozen=True):
 
     code: str | None = None
     text: str = ""
+    private: tuple[str, ...] = ()
+    """The parts of `text` that quote a record, as under `--log-records`."""
 
     @property
     def error(self) -> Error | None:
-        return None if self.code is None else Error.from_code(self.code, self.text)
+        return None if self.code is None else Error.from_code(self.code, self.text).hiding(*self.private)
 
 
 def pipe_to_launcher() -> BinaryIO:

@@ -16,6 +16,7 @@ from zspa.identity.secrets import SecretStore
 from zspa.kinds.contact import Contact
 from zspa.kinds.neighbours import introduce_neighbours
 from zspa.kinds.site import Place, Site
+from zspa.sqlite_version import require_sqlite
 
 if TYPE_CHECKING:
     from zspa.kinds.settings import KindSettings
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 @asynccontextmanager
 async def hosted(site: Site, name: str, settings: "KindSettings", secrets: SecretStore) -> AsyncIterator[Ref]:
     """The actor, started but not told to `begin`, where commands can find it."""
+    require_sqlite()
     presence = Presence(site.folder(name))
     # Looked at first, or the actor would find its own port taken by the process that is just leaving.
     FolderLock(presence.folder).release()

@@ -66,6 +66,8 @@ class Standing(msgspec.Struct, frozen=True):
     trouble: str = ""
     is_silent: bool = False
     """Its process seems to hang, and is killed if that lasts."""
+    is_unfinished: bool = False
+    """`run --once` has started it, and has not yet noted how that ended."""
 
 
 class Role(LockFile):
@@ -132,6 +134,11 @@ class Presence:
     def abandoned(self) -> bool:
         """Whether the last `run` ended without being told to: it was killed, lost power, or could not start."""
         return self.launcher is None and self.standing.is_meant_to_run
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the last `run --once` ended without a word: it was killed, lost power, or met a full disk."""
+        return self.launcher is None and self.standing.is_unfinished
 
     async def claim(self, launching: Role) -> None:
         """Become the actor's launcher. What the last one said of it stands until this one says otherwise."""

@@ -1,4 +1,4 @@
-"""Keeps the contents of records out of what is logged of an exception."""
+"""Keeps the contents of records out of what is logged or reported of an exception."""
 
 import re
 import traceback
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from zspa.errors import ActorFailed, ConfigError, Error
 
 HIDDEN = "[hidden without --log-records]"
+HIDDEN_IN_A_REPORT = "[hidden without status --details]"
 _GAP = "\ufffc"
 # Any other exception than zspa's may quote a record, unless it is of these libraries or has one of these names.
 _CARRIERS = {"azure", "nats", "pika", "ssl", "zmq"}
@@ -18,16 +19,21 @@ _QUOTED = re.compile(r"(?<!n)'.*'|\b(?:DETAIL|CONTEXT|LINE \d+):.*|\[(?:SQL|para
 _PATH_OF_A_REQUEST = re.compile(r"((?:GET|POST|PUT|PATCH|DELETE|, to) https?://[^/\s]+/)\S*[^\s:;,]")
 
 
-def discreet(text: str, error: BaseException) -> str:
+def discreet(text: str, error: BaseException, placeholder: str = HIDDEN) -> str:
     """`text`, which may quote `error` and its causes, without what these may tell of a record."""
-    parts = {part for cause in _chain(error) for part in _private_parts(cause) if part}
+    parts = private_parts(error)
     # Drivers' texts are passed on in one line.
     parts |= {" ".join(part.split()) for part in parts if part.strip()}
     for part in sorted(parts, key=len, reverse=True):
         # A short one may also be a piece of some other word.
         text = text.replace(part, _GAP) if len(part) > 20 else re.sub(_as_a_word(part), _GAP, text)
     # A REST API has a record's key in it.
-    return _PATH_OF_A_REQUEST.sub(rf"\1{_GAP}", text).replace(_GAP, HIDDEN)
+    return _PATH_OF_A_REQUEST.sub(rf"\1{_GAP}", text).replace(_GAP, placeholder)
+
+
+def private_parts(error: BaseException) -> set[str]:
+    """The pieces of text in `error` and its causes that may quote a record."""
+    return {part for cause in _chain(error) for part in _private_parts(cause) if part}
 
 
 def discreet_traceback(error: BaseException) -> str:
