@@ -43,7 +43,7 @@ async def subscriptions(domains: Iterable[SealedDomain]) -> list[Subscribed]:
 
 
 def of(
-    engine: Engine, name: str, subscribed: list[Subscribed], wanted: Callable[[str], set[str]], is_at_work: bool
+    engine: Engine, name: str, subscribed: list[Subscribed], wanted: Callable[[str], set[str]], has_heard_all: bool
 ) -> Status:
     ledger, backlogs = engine.ledger, engine.outbox.backlogs()
     tables, measured = _tables(ledger)
@@ -74,7 +74,7 @@ def of(
     }
     measured += measures(outbox | {"open_conflicts": figures["in conflict"], "held_changes": held})
     attention = [*_held(ledger, name), *_unattended(subscribed, wanted)]
-    return Status(summary, details, [], attention, measured, list(hints(engine.settings, ledger, is_at_work)))
+    return Status(summary, details, [], attention, measured, list(hints(engine.settings, ledger, has_heard_all)))
 
 
 def _tables(ledger: Ledger) -> tuple[list[dict[str, Any]], list[Measure]]:

@@ -12,6 +12,7 @@ from zspa.bus.names import BACKPLANE
 from zspa.errors import Error
 from zspa.kinds.actor import Measure, Status
 from zspa.kinds.backlogs import backlog_measures, backlog_status, counted
+from zspa.kinds.failures import Failure
 from zspa.kinds.site import Place
 from zspa.trust.actor import TrustingActor
 from zspa.trust.memberships import Joined
@@ -25,6 +26,7 @@ class Bridge(TrustingActor):
     def __init__(self, place: Place, settings: BridgeSettings) -> None:
         super().__init__(place, settings)
         self._crossings = [Crossing(way, self._find, place) for way in settings.ways()]
+        self._failed: list[Failure] = []
 
     @handler
     async def begin(self) -> None:
@@ -35,9 +37,14 @@ class Bridge(TrustingActor):
     async def run_round(self, first: bool) -> bool:
         before = self._carried
         ends = await asyncio.gather(*(each.cross(forever=False) for each in self._crossings), return_exceptions=True)
-        if failure := next(filter(None, ends), None):
-            raise failure
+        errors = [end for end in ends if end]
+        self._failed = [Failure.of(error) for error in errors]
+        if errors:
+            raise errors[0]
         return self._carried > before
+
+    def failed_work(self) -> list[Failure]:
+        return self._failed
 
     @handler
     async def status(self) -> Status:

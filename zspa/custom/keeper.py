@@ -12,6 +12,7 @@ from zspa.actors.ref import Ref
 from zspa.custom.making import maker_of
 from zspa.custom.node import SiteNode
 from zspa.custom.settings import ActorSettings
+from zspa.discretion import HIDDEN_IN_A_REPORT, discreet
 from zspa.errors import Error, TimedOut
 from zspa.kinds.actor import DRAIN_SECONDS, WAITING, Measure, Offer, Status
 from zspa.kinds.backlogs import counted, measures
@@ -70,7 +71,9 @@ class Keeper(PartyActor):
     async def status(self) -> Status:
         status, condition = await super().status(), self._condition()
         if condition and condition.crash:
-            status.problems.append(f"it crashed, and will start again: {self._describe(condition.crash)}")
+            text = f"it crashed, and will start again: {self._describe(condition.crash)}"
+            status.problems.append(text)
+            status.without_records[text] = discreet(text, condition.crash, HIDDEN_IN_A_REPORT)
         elif self._own_node and not condition:
             status.remarks.append("it has stopped itself; restart `zspa-node run` to start it again")
         return status
