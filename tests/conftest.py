@@ -1,11 +1,18 @@
 from contextlib import ExitStack, closing
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("tests.sites")
 pytest_plugins = ["tests.browser", "tests.servers", "tests.engine_servers"]
 
 from tests.sites import SiteDriver  # noqa: E402
+
+# A busy machine is slow at any moment, which must fail no test.
+hypothesis.settings.register_profile(
+    "zspa", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("zspa")
 
 
 @pytest.fixture
