@@ -73,11 +73,12 @@ class DatabaseServer(Server):
         self._driver, self._first = f"{scheme}+{driver}", first_database
         self._root = f"{scheme}://{superuser}@127.0.0.1:{self.port}/"
 
-    def new_database(self, *statements):
+    def new_database(self, *statements, made_with=""):
         """The superuser's URL of a new database, in which `statements` have run."""
         name = "test_" + secrets.token_hex(6)
-        self.run(self._root + self._first, f"CREATE DATABASE {name}")
-        self.run(self._root + name, *statements)
+        self.run(self._root + self._first, f"CREATE DATABASE {name} {made_with}")
+        if statements:
+            self.run(self._root + name, *statements)
         return self._root + name
 
     def run(self, url, *statements):
@@ -86,6 +87,22 @@ class DatabaseServer(Server):
         with sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
             results = [connection.execute(sa.text(statement)) for statement in statements]
             return [tuple(row) for row in results[-1]] if results and results[-1].returns_rows else []
+
+    def connected(self, url, **options):
+        """The driver's own connection."""
+        url = sa.make_url(url).set(drivername=self._driver)
+        return closing(sa.create_engine(url, poolclass=sa.NullPool, **options).raw_connection())
+
+    def start_postgresql(self, programs):
+        self.programs, self.stop_signal = programs, signal.SIGINT
+        self.start(programs / "postgres", "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", "", "-F")
+
+    def execute(self, url, sql, parameters=()):
+        """Past SQLAlchemy's reading of the text, which takes a colon for a parameter."""
+        with self.connected(url, isolation_level="AUTOCOMMIT") as connection:
+            cursor = connection.cursor()
+            cursor.execute(sql, parameters or None)
+            return [tuple(row) for row in cursor.fetchall()] if cursor.description else []
 
     def answers(self):
         with suppress(sa.exc.OperationalError):
@@ -96,14 +113,23 @@ class DatabaseServer(Server):
 def postgresql():
     initdb = Path(program("initdb"))
     with closing(DatabaseServer("postgresql", "psycopg", "postgres", "postgres")) as server:
-        server.stop_signal = signal.SIGINT
         server.prepare(initdb, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        server.start(initdb.with_name("postgres"), "-D", "data", "-p", server.port, "-h", "127.0.0.1", "-k", "", "-F")
+        server.start_postgresql(initdb.resolve().parent)
         yield server
 
 
 @pytest.fixture(scope="session")
 def mariadb():
+    yield from _mariadb()
+
+
+@pytest.fixture(scope="session")
+def mariadb_in_berlin():
+    """In the zone of its machine, which it knows only as SYSTEM."""
+    yield from _mariadb("env", "TZ=Europe/Berlin")
+
+
+def _mariadb(*launcher):
     mariadbd, install = program("mariadbd"), program("mariadb-install-db")
     with closing(DatabaseServer("mysql", "pymysql", "root", "mysql")) as server:
         shared = ["--no-defaults", f"--datadir={server.folder}/data", "--innodb-log-file-size=8M"]
@@ -117,8 +143,23 @@ def mariadb():
             "--log-bin=changes",
             "--binlog-format=ROW",
         ]
-        server.start(mariadbd, *shared, *own, "--bind-address=127.0.0.1", f"--port={server.port}")
+        server.start(*launcher, mariadbd, *shared, *own, "--bind-address=127.0.0.1", f"--port={server.port}")
         yield server
+
+
+@pytest.fixture
+def pgbouncer(postgresql):
+    """In transaction mode, with one session for all clients of a database. Gives a function that reroutes a URL."""
+    command = program("pgbouncer")
+    with closing(Server(unprivileged=True)) as server:
+        (server.folder / "users").write_text('"postgres" ""\n')
+        (server.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgresql.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {server.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        server.start(command, "pgbouncer.ini")
+        yield lambda url: url.replace(f":{postgresql.port}/", f":{server.port}/")
 
 
 def _installed(path):

@@ -23,7 +23,7 @@ class Format(Enum):
     KEYRING = "keyring", 1
     KEYRING_KEY = "key of a keyring", 1
     DOMAIN_MEMORY = "memory of a broker", 1
-    LEDGER = "ledger", 1
+    LEDGER = "ledger", 2
     TRIGGER_LOG = "trigger log", 1
     BROKER_STORE = "broker's store", 1
     HIGH_WATER = "high-water mark", 1

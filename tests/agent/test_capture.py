@@ -8,7 +8,7 @@ from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
 from zspa.agent import republish
 from zspa.agent.connectors.sql.connector import SqlConnector
 from zspa.agent.losses import follow_history
-from zspa.errors import Unreachable
+from zspa.errors import Error, Unreachable
 from zspa.kinds.mistakes import WrongSetting
 
 MANY = [f"p{number:02}" for number in range(40)]
@@ -229,12 +229,11 @@ def test_a_first_load_resumes_after_a_crash_without_publishing_twice(world):
     assert [body["id"] for body in world.bodies("people")] == list(range(1, 2501))
 
 
-def test_a14_a_renamed_column_is_a_clear_stop(world):
+def test_a_renamed_column_stops_its_block_and_is_named(world):
     crm, erp = pair(world, rows=["a"])
     crm.edit("ALTER TABLE people RENAME city TO town")
-    with pytest.raises(WrongSetting, match="people has no column 'city'") as caught:
+    with pytest.raises(Error, match=r"publish\[1\].fields: the table people has no column 'city'"):
         world.settle()
-    assert caught.value.key == ("publish", 0, "fields")
     assert people(erp) == [("a", "N", "C")]
 
 

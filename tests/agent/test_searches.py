@@ -111,7 +111,7 @@ def test_a_search_follows_every_write_of_ours_of_others_and_of_triggers(place, k
         if chance.random() < 0.15:
             theirs = f"INSERT INTO people (email) VALUES ('{email}')", f"UPDATE people SET email = 'a' WHERE id = {key}"
             erp.run(chance.choice(theirs))
-        with suppress(Crash), connector.transaction():
+        with suppress(Crash, Rejected), connector.transaction():
             emails(connector, email)
             match chance.randrange(7):
                 case 0 | 1:

@@ -249,7 +249,7 @@ def test_one_scan_matches_a_whole_batch_on_several_columns_as_the_database_compa
     monkeypatch.setattr(Session, "query", lambda self, sql, *rest: statements.append(sql) or query(self, sql, *rest))
     found = context.connector.find(context.tables[0].selection, ("name", "100%", "born"), wanted)
     assert sorted(row["id"] for row in found) == list(range(1, 301, 2))
-    assert sum("people" in sql for sql in statements) == 1
+    assert sum("people" in sql and " IN " in sql for sql in statements) == 1
 
 
 def test_a_mariadb_server_has_only_so_long_to_greet_but_a_query_may_take_longer(mariadb, tmp_path, monkeypatch):

@@ -92,7 +92,7 @@ class Member:
 
     def restart(self):
         self.stop()
-        solution = Solution(self.settings.solution, self.world.folder, self.name)
+        solution = Solution(self.settings.solution, self.world.folder, self.name, time_zone=self.settings.time_zone)
         ledger = Ledger(self.ledger_file, lambda: self.world.time + self.skew)
         ledger.run("PRAGMA synchronous = OFF")
         self.engine = Engine(self.settings, ledger, self, self.world.folder, lambda: self._connector(solution))

@@ -201,3 +201,22 @@ def test_rabbitmq_permissions_are_tried_without_making_the_topic(site, rabbitmq)
     permit("backplane|customers")
     assert faults(site) == []
     assert "customers" not in rabbitmq.administer("GET", f"exchanges{host}").text
+
+
+def narrower(site, *arguments):
+    return [each["text"] for each in site.json("check", *arguments) if " is narrower than " in each["text"]]
+
+
+def test_a_narrower_column_is_named_whether_its_sender_is_in_the_file_or_has_told_of_it(site, postgresql, mariadb):
+    source = postgresql.new_database("CREATE TABLE people (id int PRIMARY KEY, name text, city numeric(9, 4))")
+    target = mariadb.new_database("CREATE TABLE people (id SERIAL PRIMARY KEY, name VARCHAR(9), city DECIMAL(12, 2))")
+    receiver = receiving("b", target).replace("[[", 'trust = ["a"]\n[[')
+    site.configure("[broker.bus]" + publishing("a", source, fields=("name", "city")) + receiver)
+    expected = [
+        "name (varchar(9)) is narrower than name of people.a (text): longer values become dead letters",
+        "city (decimal(12,2)) is narrower than city of people.a (numeric(9,4)): further decimals are rounded",
+    ]
+    assert narrower(site) == expected
+    site.node("run", "--once")
+    postgresql.run(source, "DROP TABLE people")
+    assert narrower(site, "b") == expected

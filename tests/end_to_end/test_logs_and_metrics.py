@@ -8,7 +8,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests import installed, toy
-from tests.sites import PATIENCE_SECONDS, free_port
+from tests.sites import PATIENCE_SECONDS, free_port, wait_until
 
 SECRET = "Zebedee"
 FAULTY = """
@@ -40,11 +40,11 @@ def test_a_json_log_tells_of_failures_without_the_records_that_caused_them(site)
     launcher = site.start("run", "--log-format", "json", "--log-level", "debug")
     launcher.wait_for("ready")
     (site.folder / "a.fumbles").touch()
-    for said in "duplicate key", "capturing notes: ValueError", "Exception in callback":
+    for said in "capturing notes: ValueError", "Exception in callback":
         launcher.wait_for(said)
     (site.folder / "a.crashes").touch()
     launcher.wait_for("a: failed with KeyError")
-    assert SECRET in site.node("status", "export", "--details", status=1).stdout
+    wait_until(lambda: SECRET in site.node("held", "list", "export").stdout)
     assert launcher.stop() == 0
 
     assert SECRET not in launcher.stderr
@@ -53,7 +53,7 @@ def test_a_json_log_tells_of_failures_without_the_records_that_caused_them(site)
     assert any(entry["actor"] == "a" and "in _obey" in entry.get("traceback", "") for entry in entries)
 
     site.env["ZSPA_LOG_RECORDS"] = "1"
-    site.start("run", "export").wait_for(f"duplicate key: name = '{SECRET}'")
+    site.start("run", "app").wait_for(SECRET)
 
 
 def test_what_keeps_an_actor_from_starting_is_logged_without_the_record_that_caused_it(site):

@@ -14,7 +14,7 @@ from zspa.agent.correspondence import Memo
 from zspa.agent.engine import Engine
 from zspa.agent.hints import Offer
 from zspa.agent.housekeeping import Housekeeping
-from zspa.agent.ledger import Ledger
+from zspa.agent.ledger import LEDGER_FILE, Ledger
 from zspa.agent.receiving import Receiving
 from zspa.agent.reports import ConflictReport, Drift, Event, HoldReport, Plan, Preview
 from zspa.agent.sending import Sending
@@ -33,7 +33,6 @@ from zspa.trust.domain import SealedDomain
 from zspa.trust.records import Note
 from zspa.trust.settings import split_topic
 
-LEDGER_FILE = "ledger.sqlite"
 _FIGURES_SECONDS = 8
 
 

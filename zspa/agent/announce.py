@@ -8,9 +8,10 @@ import msgspec
 from zspa.agent.change import FORMAT, JUST_MADE, Change, record_id, with_change
 from zspa.agent.connectors.tables import Row
 from zspa.agent.context import Context
-from zspa.agent.flows import Outflow, Tracked
+from zspa.agent.flows import Outflow, Tracked, outflow_name
 from zspa.agent.record import Entry, Hold, Parcel, Record, Route
 from zspa.agent.senders import Audience
+from zspa.agent.settings import Publish
 from zspa.agent.values import decode, encode, spelled
 from zspa.agent.versions import NEVER, Version, join
 from zspa.bus.message import Message
@@ -50,6 +51,7 @@ class Announcer:
         self._outlets = [_Outlet.of(context, one) for one in table.outflows]
         is_fixed = not any(one.where or one.topic_by for one in table.outflows)
         self._fixed_topics = {one.name: one.topic for one in table.outflows if is_fixed}
+        self._stopped = [outflow_name(one.block) for one in table.stoppages if isinstance(one.block, Publish)]
         self._parcels: dict[tuple[str, str, bool], Parcel] = {}
         self._peers: dict[tuple[str, str], set[str]] = {}
         sql = "SELECT name FROM holds WHERE tbl = ? AND kind = ?"
@@ -89,6 +91,9 @@ class Announcer:
             changed = None
         if self._table.append_only:
             topics = topics | record.topics
+        elif self._stopped:
+            # The record has not left a block that is stopped, whose readers will get it again.
+            topics = {name: record.topics[name] for name in self._stopped if name in record.topics} | topics
         before, record.topics = record.topics, topics
         if before and any(topics.get(name) != topic for name, topic in before.items()):
             self._withdraw(record, {name: t for name, t in before.items() if topics.get(name) != t}, via, informed)
@@ -159,6 +164,7 @@ class Announcer:
             via,
             self._table.append_only,
             self.unsure,
+            time_zone=context.settings.time_zone or "",
         )
         if len(self._outlets) > 1:
             change.aliases += tuple([name for name in own_names(context, self._table, record) if name != change.id])

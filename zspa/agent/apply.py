@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from zspa.agent import intent
+from zspa.agent import doubts, intent
 from zspa.agent.connectors.base import Accepted, Faulted, NotTaken, Premature, Rejected, Uncertain
 from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.edits import Edits
 from zspa.agent.flows import Inflow
-from zspa.agent.identify import UNCERTAIN_ADD, Identifier, Ruling, accepted_fact, attempt
+from zspa.agent.identify import UNCERTAIN_ADD, Identifier, Ruling, attempt
 from zspa.agent.links import Linker, Links
-from zspa.agent.merge import Self
+from zspa.agent.merge import CORRECTING, Self
 from zspa.agent.note import Noter
 from zspa.agent.record import Entry
 from zspa.agent.select import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Outcome, outcome_of
 from zspa.agent.step import Decider, Step
-from zspa.agent.suspects import one_by_one
+from zspa.agent.suspects import one_by_one, together
 from zspa.agent.turns import Retries, by_record
-from zspa.agent.values import encode, key_texts, same, spelled
+from zspa.agent.values import key_texts, same, to_stored
 from zspa.errors import ConfigError, Unreachable
 
 
@@ -28,14 +28,16 @@ def apply(
     outcomes: dict[int, Outcome] = {}
     begun: set[int] = set()
     retries = Retries()
+
+    def sift(batch: list[Arrival]) -> dict[int, Outcome]:
+        return _sift(context, inflow, batch, scope, ruling)
+
     while arrivals:
-        if context.connector.transactional:
+        if inflow.table.is_transactional:
             for batch in by_record(arrivals):
-                outcomes |= _sift(context, inflow, batch, scope, ruling)
+                outcomes |= together(context, inflow.table, batch, sift)
         else:
-            outcomes |= one_by_one(
-                context, inflow.table, arrivals, lambda one: _sift(context, inflow, [one], scope, ruling)
-            )
+            outcomes |= one_by_one(context, inflow.table, arrivals, sift)
         begun.update([arrival.position for arrival in arrivals if outcomes[arrival.position] is PARTLY_APPLIED])
         arrivals = retries.after(arrivals, outcomes)
     return outcomes | {position: PARTLY_APPLIED for position in begun if outcomes[position].fate == "waiting"}
@@ -57,7 +59,7 @@ def _sift(
         outcome = Outcome("early", UNCERTAIN_ADD, f"{inflow.table.name}: {error}")
     except MISFITS as error:
         # Without a transaction, half of the work may be done.
-        if not context.connector.transactional:
+        if not inflow.table.is_transactional:
             raise
         intent.recover(context)
         outcome = outcome_of(error)
@@ -79,7 +81,9 @@ class Batch:
         fact, us = self._ledger.fact, Self("")
         if edits:
             relearned = fact("relearned", tuple[int, int], (0, 0))
-            us = Self(context.writer(table), relearned, fact("backed up", int, 0), edits.edit)
+            us = Self(
+                context.writer(table), relearned, fact("backed up", int, 0), edits.edit, fact(CORRECTING, bool, False)
+            )
         self._decider = Decider(inflow, scope, us)
         self._identifier = Identifier(context, inflow, entry, links, edits, self._decider)
         self._noter = Noter(context, inflow, entry, links, edits.announcer if edits else None)
@@ -95,11 +99,12 @@ class Batch:
     def apply(self, arrivals: Sequence[Arrival], ruling: Ruling | None) -> list[Step]:
         try:
             with self._connector.transaction():
+                self._connector.check_columns(self._selection)
                 steps = self.decide(arrivals, ruling)
                 writes = [step for step in steps if step.action]
                 self._write(steps)
                 self._noter.note(steps, self._identifier.doubted)
-                if writes and self._connector.transactional:
+                if writes and self._table.is_transactional:
                     intent.declare(self._ledger, self._intent(writes))
         except Rejected:
             intent.withdraw(self._ledger)
@@ -129,7 +134,7 @@ class Batch:
             raise Rejected(f"the row would have no key; have `map` fill {', '.join(selection.key)}")
         if keys:
             self._read_back([step for step, _, _ in updates] + adds, keys)
-        if not (self._connector.transactional or self._table.described.recycles_keys):
+        if not (self._table.is_transactional or self._table.described.recycles_keys):
             for step in adds:
                 self._refuse_row_of_another(step)
 
@@ -141,7 +146,7 @@ class Batch:
         if holder is None or holder is step.record or not holder.alive:
             return
         if not all(same(after.get(column, value), value) for column, value in (step.values or {}).items()):
-            self._ledger.run_many("DELETE FROM doubts WHERE tbl = ? AND name = ?", self._entry.settled)
+            doubts.dismiss(self._ledger, self._table.number, [step.arrival.change.id])
             raise Rejected(f"the solution added nothing, and answered with another record's row ({key})")
 
     def _bring_back(self, step: Step) -> Key | None:
@@ -160,30 +165,30 @@ class Batch:
         if self._connector.keeps_unlisted and (key := self._bring_back(steps[0])):
             return [key]
         connector, names = self._connector, [step.arrival.change.id for step in steps]
-        is_risky = not (connector.transactional or connector.idempotent_adds)
-        doubts = [(self._table.number, name) for name in names] if is_risky else []
-        self._ledger.run_many("REPLACE INTO doubts VALUES (?, ?, 1)", doubts)
-        self._entry.settled += doubts
+        ledger, table, is_transactional = self._ledger, self._table.number, self._table.is_transactional
+        # Until the add is noted, a crash would leave a row that the ledger does not know.
+        earlier = set() if is_transactional else doubts.before_add(ledger, table, names, connector.idempotent_adds)
+        self._entry.settled += [] if is_transactional else [(table, name) for name in names]
         # A record that is added again, after a delete, is another add.
         tokens = [f"{n}@{step.record.number}" if step.record else n for n, step in zip(names, steps, strict=True)]
         try:
             return connector.add_rows(self._selection, [step.values or {} for step in steps], tokens)
         except Accepted:
-            for name in names:
-                self._ledger.run("REPLACE INTO doubts VALUES (?, ?, 1)", self._table.number, name)
-                self._ledger.note(accepted_fact(self._table.number, name), True)
+            doubts.mark_accepted(ledger, table, names)
             raise
         except (Rejected, Unreachable, ConfigError) as error:
+            if is_transactional:
+                raise
             if isinstance(error, NotTaken) or not isinstance(error, Uncertain):
-                self._ledger.run_many("DELETE FROM doubts WHERE tbl = ? AND name = ?", doubts)
-            elif isinstance(error, Faulted) and is_risky and not all(step.match for step in steps):
+                doubts.dismiss(ledger, table, [name for name in names if name not in earlier])
+            elif isinstance(error, Faulted) and not (connector.idempotent_adds or all(step.match for step in steps)):
                 # It will be held, so it blocks nothing. Going on would only put the adds behind it in doubt too.
                 raise Uncertain(str(error)) from None
             raise
 
     def _read_back(self, steps: list[Step], keys: list[Key]) -> None:
         """Whatever the solution made of our values is noted as theirs, so that its trimming or rounding is no edit."""
-        selection, is_isolated = self._selection, self._connector.transactional
+        selection, is_isolated = self._selection, self._table.is_transactional
         try:
             rows = self._connector.find(selection, selection.key, keys)
         except (Rejected, Unreachable):
@@ -191,6 +196,8 @@ class Batch:
                 raise
             rows = []
         found = dict(zip(key_texts(selection.key, rows), rows, strict=True))
+        if is_isolated and len(found) < len(rows):
+            raise Rejected(f"another row has its {', '.join(selection.key)}; add `match`, or choose another `key`")
         for step, key, text in zip(steps, keys, key_texts(range(len(selection.key)), keys), strict=True):
             step.after = found.get(text) or self._stray(step, dict(zip(selection.key, key, strict=True)))
             if step.row and not is_isolated:
@@ -201,15 +208,15 @@ class Batch:
 
     def _stray(self, step: Step, key: Row) -> Row:
         """A written row that did not come back under its key as we spelled that."""
-        if not self._connector.transactional:
+        if not self._table.is_transactional:
             return (step.row or {}) | (step.values or {}) | key
-        if rows := self._connector.find(self._selection, tuple(key), [tuple(key.values())]):
+        if len(rows := self._connector.find(self._selection, tuple(key), [tuple(key.values())])) == 1:
             return rows[0]
         raise Rejected("the written row cannot be found by its key")
 
     def _intent(self, writes: list[Step]) -> intent.Intent:
         probes = [
-            intent.Probe(*(encode(spelled(part)) for part in (self._selection.key_of(row), step.row, step.after)))
+            intent.Probe(*map(to_stored, (self._selection.key_of(row), step.row, step.after)))
             for step in writes[:: 1 + len(writes) // intent.MOST_PROBES]
             if (row := step.after or step.row)
         ]

@@ -1,18 +1,25 @@
 """Checks an agent's settings against its solution, and binds each block to its table."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from zspa.agent.connectors.base import Connector
 from zspa.agent.connectors.tables import Children, Column, Selection, Table
 from zspa.agent.convert import converter
 from zspa.agent.expressions import Expression, Scope
-from zspa.agent.flows import Inflow, Outflow, Tracked
+from zspa.agent.flows import Inflow, Outflow, Stoppage, Tracked
+from zspa.agent.ledger import Ledger
 from zspa.agent.map import RowMap
 from zspa.agent.schemas import load_schema
 from zspa.agent.settings import Action, AgentSettings, Publish, Receive
+from zspa.agent.times import zone_named
 from zspa.errors import Invalid
-from zspa.kinds.mistakes import Key, WrongSetting, suggest
+from zspa.kinds.mistakes import Key, WrongSetting, spell, suggest
+
+PROVEN_BLOCKS = "proven blocks"
+"""The fact that has the wording of every block with which the agent has last been at work."""
 
 Numbering = Callable[[str, tuple[str, ...]], int | None]
 """Gives a table's number in the ledger, or None if the ledger knows it under another key."""
@@ -28,13 +35,40 @@ class MissingColumn(WrongSetting):
         self.table, self.column = table, column
 
 
-def _refuse(wrong: WrongSetting) -> None:
-    raise wrong
+def bind(settings: AgentSettings, connector: Connector, base: Path, ledger: Ledger, name: str) -> Tracked:
+    """Bind the blocks of one table.
 
-
-def bind(settings: AgentSettings, connector: Connector, base: Path, numbering: Numbering) -> list[Tracked]:
-    """Raises `WrongSetting` for a table or column that the solution lacks."""
-    return [Binder(settings, connector, base, name, _refuse).bind(numbering) for name in settings.table_names]
+    A block that names something which the solution lacks is stopped, if it has worked before as it stands. Otherwise
+    the file is at fault, and this raises `WrongSetting`.
+    """
+    missing: list[WrongSetting] = []
+    binder = Binder(settings, connector, base, name, missing.append)
+    proven = ledger.fact(PROVEN_BLOCKS, list[str], [])
+    try:
+        tracked = binder.bind(ledger.table_number)
+        faults = {wrong.key[:2]: wrong for wrong in reversed(missing)}
+    except WrongSetting as wrong:
+        # The table or its key has gone. What the ledger holds can still be published again, and linked to.
+        faults = dict.fromkeys(binder.blocks, missing[0] if missing else wrong)
+        tracked = None
+    for at, fault in faults.items():
+        if settings.wording(binder.blocks[at]) not in proven:
+            raise fault
+    if tracked and not faults:
+        return tracked
+    working = [block for at, block in binder.blocks.items() if at not in faults]
+    # Without capture, a message could overwrite a local edit unseen.
+    captures = any(isinstance(block, Publish) for block in working) or not (tracked and tracked.outflows)
+    lacks_key = any(wrong.key[2:] == ("key",) for wrong in missing)
+    if tracked and working and captures and not lacks_key:
+        tracked = binder.bind(ledger.table_number, without=faults.keys())
+    else:
+        faults = dict.fromkeys(binder.blocks, next(iter(faults.values()))) | faults
+        stand_in = Table(key=ledger.table_key(name), open=True)
+        tracked = tracked or Binder(settings, connector, base, name, missing.append, stand_in).bind(ledger.table_number)
+        tracked.is_stopped = True
+    tracked.stoppages = [Stoppage(binder.blocks[at], f"{spell(one.key)}: {one}") for at, one in faults.items()]
+    return tracked
 
 
 class Binder:
@@ -47,22 +81,27 @@ class Binder:
         base: Path,
         name: str,
         on_missing: Callable[[MissingColumn], object],
+        stand_in: Table | None = None,
     ) -> None:
-        self._on_missing = on_missing
+        """A `stand_in` takes the place of whatever the solution would say of its tables."""
+        self._on_missing, self._stand_in = on_missing, stand_in
         self._settings, self._connector, self._base, self._name = settings, connector, base, name
         self._publishes = {("publish", n): b for n, b in enumerate(settings.publish) if b.table_name == name}
         self._receives = {("receive", n): b for n, b in enumerate(settings.receive) if b.table == name}
-        self._blocks: dict[Key, Publish | Receive] = dict([*self._publishes.items(), *self._receives.items()])
-        self._first = next(iter(self._blocks))
-        self._table = self._describe((*self._first, "table"), name)
+        self.blocks: dict[Key, Publish | Receive] = dict([*self._publishes.items(), *self._receives.items()])
+        self._first = next(iter(self.blocks))
 
-    def bind(self, numbering: Numbering) -> Tracked:
+    def bind(self, numbering: Numbering, without: Collection[Key] = ()) -> Tracked:
+        """`without` names blocks to leave out."""
+        self._table = self._describe((*self._first, "table"), self._name)
         key = self._key()
-        outflows = [self._outflow(at, block, key) for at, block in self._publishes.items()]
+        publishes = {at: block for at, block in self._publishes.items() if at not in without}
+        receives = {at: block for at, block in self._receives.items() if at not in without}
+        outflows = [self._outflow(at, block, key) for at, block in publishes.items()]
         watched = [column for outflow in outflows for column in _columns_read(outflow)]
-        written = [column for block in self._receives.values() for column in block.map | block.defaults]
-        published_children = self._children(self._publishes.items(), key)
-        children = self._children(self._blocks.items(), key) | published_children
+        written = [column for block in receives.values() for column in block.map | block.defaults]
+        published_children = self._children(publishes.items(), key)
+        children = self._children([*publishes.items(), *receives.items()], key) | published_children
         if (number := numbering(self._name, key)) is None:
             raise WrongSetting(
                 (*self._first, "key"),
@@ -78,13 +117,21 @@ class Binder:
         tracked.child_tables = {name: self._describe(self._first, one.table) for name, one in children.items()}
         for outflow in outflows:
             tracked.publish(outflow)
-        tracked.inflows = [self._inflow(at, block, tracked) for at, block in self._receives.items()]
+        tracked.append_only = any(block.append_only for block in self._publishes.values())
+        tracked.has_triggers = any(block.capture == "triggers" for block in self._publishes.values())
+        tables = [self._table, *tracked.child_tables.values()]
+        tracked.is_transactional = self._connector.transactional and all(table.transactional for table in tables)
+        tracked.inflows = [self._inflow(at, block, tracked) for at, block in receives.items()]
         return tracked
 
     def _describe(self, at: Key, name: str) -> Table:
-        if (table := self._connector.describe(name)) is None:
+        if (table := self._stand_in or self._connector.describe(name)) is None:
             raise MissingTable(at, f"the solution has no table {name!r}; {suggest(name, self._connector.tables())}")
-        return table
+        if not self._settings.time_zone:
+            return table
+        # A connector that knows nothing of zones leaves it to us.
+        zone = zone_named(self._settings.time_zone)
+        return replace(table, columns={n: replace(one, zone=one.zone or zone) for n, one in table.columns.items()})
 
     def _require(self, at: Key, columns: Iterable[str], child_table: str | None = None) -> Table:
         table = self._describe((*at[:-1], "table"), child_table) if child_table else self._table
@@ -94,7 +141,7 @@ class Binder:
         return table
 
     def _key(self) -> tuple[str, ...]:
-        named = {at: tuple(block.key) for at, block in self._blocks.items() if block.key}
+        named = {at: tuple(block.key) for at, block in self.blocks.items() if block.key}
         key = next(iter(named.values()), self._table.key)
         for at, columns in named.items():
             self._require((*at, "key"), columns)

@@ -365,12 +365,12 @@ class Capture:
         connector, keys = self._context.connector, [record.key_values() for record in records]
         # A row can slip between the pages of a listing, unless that was read in one piece.
         departures = None if connector.is_export else connector.departures(self._table.watched, keys)
-        for record in records:
+        for record, key in zip(records, keys, strict=True):
             if self._is_dropped(record):
                 record.bury()
                 record.topics = {}
                 entry.records[record.number] = record
-            elif record.displaced or departures is None or record.key in departures:
+            elif record.displaced or departures is None or key_text(key) in departures:
                 edits.deleted(record)
         self._ledger.write(entry)
 

@@ -1,20 +1,29 @@
-"""Holds an agent's settings against its solution, for `zspa-node check`. Needs no ledger, and writes nothing."""
+"""Holds an agent's settings against its solution, for `zspa-node check`. It writes nothing."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 
 from zspa.agent.binding import Binder, MissingColumn, MissingTable
 from zspa.agent.connectors.base import Connector, open_connector
 from zspa.agent.connectors.check import SOLUTION, Examiner, Use
 from zspa.agent.connectors.tables import Selection, Table
+from zspa.agent.expressions import Expression
 from zspa.agent.flows import Tracked
+from zspa.agent.hints import Offer, offers_in
+from zspa.agent.ledger import LEDGER_FILE, peek_at_facts
+from zspa.agent.narrowing import what_is_lost
+from zspa.agent.schemas import column_in, published_schema
 from zspa.agent.settings import AgentSettings
+from zspa.bus.patterns import matches
 from zspa.errors import Error, Unreachable
 from zspa.kinds.classes import describe_failure
 from zspa.kinds.examination import Examination
 from zspa.kinds.findings import Code, Finding
 from zspa.kinds.mistakes import WrongSetting, spell
+from zspa.kinds.site import Place
+from zspa.trust.settings import split_topic
 
 
 def examine(settings: AgentSettings, examination: Examination) -> Iterator[Finding]:
@@ -31,18 +40,22 @@ def examine(settings: AgentSettings, examination: Examination) -> Iterator[Findi
         except Exception as error:
             yield examiner.explain(SOLUTION, _as_ours(error, base))
             return
+        bound = []
         for name in settings.table_names:
             try:
-                yield from _table(settings, connector, examiner, base, name)
+                bound.append((yield from _table(settings, connector, examiner, base, name)))
             except WrongSetting as wrong:
                 yield _wrong("missing-table" if isinstance(wrong, MissingTable) else "configuration", wrong)
             except Exception as error:
                 yield examiner.explain(f"table {name}", _as_ours(error, base))
+    offers = _senders_offers(settings, examination) if settings.receive else []
+    for tracked in bound:
+        yield from _narrower_columns(tracked, offers)
 
 
 def _table(
     settings: AgentSettings, connector: Connector, examiner: Examiner, base: Path, name: str
-) -> Iterator[Finding]:
+) -> Generator[Finding, None, Tracked]:
     missing: dict[str, WrongSetting] = {}
 
     def note(wrong: MissingColumn) -> None:
@@ -61,6 +74,46 @@ def _table(
         if not any(finding.is_fault for finding in findings):
             yield Finding("ok", use.subject, examiner.passed(use))
         yield from findings
+    return tracked
+
+
+def _senders_offers(settings: AgentSettings, examination: Examination) -> list[Offer]:
+    """What peers have said that they publish, and what this file's agents would say now."""
+    site = examination.place.site
+    told = offers_in(peek_at_facts(examination.place.folder / LEDGER_FILE, "schemas", bytes))
+    offers = {(offer.topic, offer.subject): offer for offer in told}
+    wanted = [split_topic(block.topic)[1] for block in settings.receive]
+    for name, sender in examination.others.items():
+        if not isinstance(sender, AgentSettings):
+            continue
+        blocks = [one for one in sender.publish if any(matches(own, topic) for own in one.topics for topic in wanted)]
+        # What is wrong with that agent is found when its own turn comes.
+        with suppress(Exception), closing(open_connector(sender.solution_at(Place(site, name, "")))) as connector:
+            for block in blocks if connector.declares_types else ():
+                table = Binder(sender, connector, site.base, block.table_name, lambda _: None).bind(lambda *_: 0)
+                subject, schema = f"{block.object}.{name}", published_schema(table, block)
+                offers |= {(topic, subject): Offer("", topic, subject, schema) for topic in block.topics}
+    return list(offers.values())
+
+
+def _narrower_columns(tracked: Tracked, offers: list[Offer]) -> Iterator[Finding]:
+    """Of those that take a field as it is."""
+    for block in (inflow.block for inflow in tracked.inflows):
+        topic = split_topic(block.topic)[1]
+        senders = [one for one in offers if matches(one.topic, topic) and matches(block.subject, one.subject)]
+        maps: list[tuple[tuple[str, ...], str, Table, dict[str, str]]] = [
+            ((), tracked.name, tracked.described, block.map)
+        ]
+        maps += [((name,), one.table, tracked.child_tables[name], one.map) for name, one in block.children.items()]
+        for sender, (path, name, table, sources) in product(senders, maps):
+            for column, source in sources.items():
+                field, ours = Expression(source).field, table.columns.get(column)
+                theirs = column_in(sender.schema, *path, field) if field else None
+                if ours and theirs and (loss := what_is_lost(theirs, ours)):
+                    text = (
+                        f"{column} ({ours.declared}) is narrower than {field} of {sender.subject} ({theirs.declared})"
+                    )
+                    yield Finding("note", f"table {name}", f"{text}: {loss}", "widen the column if that matters")
 
 
 def _uses(tracked: Tracked) -> Iterator[tuple[Use, Table]]:

@@ -7,7 +7,7 @@ from zspa.agent.engine import Engine
 from zspa.agent.ledger import Ledger
 from zspa.agent.record import Conflict, Entry, Record
 from zspa.agent.reports import MOST_LISTED, ConflictReport, moment
-from zspa.agent.values import decode, encode, spelled
+from zspa.agent.values import decode, plain, to_stored
 from zspa.errors import NotFound
 
 
@@ -30,9 +30,9 @@ def open_ones(ledger: Ledger) -> list[ConflictReport]:
             tables[one.table],
             _record(ledger, one.record).key,
             one.column or None,
-            decode(one.kept.encode()),
+            plain(decode(one.kept.encode())),
             one.kept_by,
-            decode(one.lost.encode()),
+            plain(decode(one.lost.encode())),
             one.lost_by,
         )
         for number, (time, one) in _open(ledger, MOST_LISTED).items()
@@ -64,6 +64,7 @@ def _write_loser(context: Context, conflict: Conflict) -> None:
         raise NotFound(f"the row {record.key} is gone; resolve its conflict with --keep winner")
     lost = {conflict.column: decode(conflict.lost.encode())}
     with connector.transaction():
+        connector.check_columns(table.selection)
         if not conflict.column:
             connector.delete_rows(table.selection, [record.key_values()])
         elif values := table.fitted(lost):
@@ -71,5 +72,5 @@ def _write_loser(context: Context, conflict: Conflict) -> None:
     table.fingerprint = None
     if conflict.column and conflict.column not in table.published:
         # Or `drift` would take the person's choice for drift.
-        record.received = encode(spelled(decode(record.received) | lost))
+        record.received = to_stored(decode(record.received) | lost)
         context.ledger.write(Entry(records={record.number: record}))

@@ -15,7 +15,7 @@ from zspa.agent.flows import Outflow, Tracked
 from zspa.agent.intake import Intake
 from zspa.agent.links import Links, linked_record
 from zspa.agent.record import Entry
-from zspa.agent.schemas import Schema, schema_of
+from zspa.agent.schemas import Schema, published_schema
 from zspa.agent.senders import Behind
 from zspa.errors import NotAdmitted
 from zspa.trust.settings import split_topic
@@ -83,7 +83,9 @@ class Correspondence:
             for peer in self._context.circle.peers(domain, topic):
                 if (domain, topic, peer) not in self._told:
                     self._told.add((domain, topic, peer))
-                    body = msgspec.json.encode({subject: _schema(table, one) for subject, table, one in published})
+                    body = msgspec.json.encode(
+                        {subject: published_schema(table, one.block) for subject, table, one in published}
+                    )
                     if self._ledger.fact(name := f"told {domain} {topic} {peer}", bytes, b"") != body:
                         yield Memo(domain, topic, peer, "schemas", body)
                         self._ledger.note(name, body)
@@ -183,12 +185,6 @@ def _kinds(table: Tracked, names: Iterable[str]) -> list[str]:
     """What a peer may call a record that came to us from elsewhere."""
     theirs = [name.split("/")[1] for name in names if "/" in name]
     return [table.name, *table.objects, *theirs] if theirs else []
-
-
-def _schema(table: Tracked, outflow: Outflow) -> Schema:
-    block = outflow.block
-    children = {name: schema_of(table.child_tables[name], (), part.fields, {}) for name, part in block.children.items()}
-    return schema_of(table.described, table.selection.key, block.fields, children)
 
 
 def _digest(body: bytes) -> str:

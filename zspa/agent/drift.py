@@ -11,7 +11,8 @@ from zspa.agent.flows import Tracked
 from zspa.agent.links import Links
 from zspa.agent.record import Entry, Record
 from zspa.agent.reports import Difference, Drift
-from zspa.agent.values import decode, encode, key_text, key_texts, same, spelled
+from zspa.agent.respelling import respell
+from zspa.agent.values import decode, key_text, key_texts, plain, same, spelled, to_stored
 
 MOST_SHOWN = 1000
 
@@ -20,6 +21,7 @@ def find(engine: Engine, repair: bool, drift: Drift) -> Iterator[int]:
     """Fills `drift`, and yields after each page, so that the agent can answer others meanwhile."""
     with engine.at_work() if repair else nullcontext(engine.open()) as context:
         for table in context.tables:
+            yield from respell(context, table)
             for page in context.ledger.pages(table.number) if table.inflows else ():
                 if records := [record for record in page if record.alive and record.received != b"{}"]:
                     _compare(context, table, records, drift, repair)
@@ -37,10 +39,10 @@ def _compare(context: Context, table: Tracked, records: list[Record], drift: Dri
     for record in records:
         received, row = decode(record.received), None if record.displaced else rows.get(record.key)
         if row is None:
-            differences = [] if table.published else [Difference(table.name, record.key, None, received, None)]
+            differences = [] if table.published else [Difference(table.name, record.key, None, plain(received), None)]
         else:
             differences = [
-                Difference(table.name, record.key, column, value, decode(encode(spelled(row[column]))))
+                Difference(table.name, record.key, column, plain(value), plain(decode(to_stored(row[column]))))
                 for column, value in received.items()
                 if column in row and column in compared and not same(row[column], value)
             ]
@@ -50,7 +52,9 @@ def _compare(context: Context, table: Tracked, records: list[Record], drift: Dri
             drift.differences += differences
         if repair and differences:
             try:
-                _repair(context, table, record, row, {one.field: one.received for one in differences if one.field})
+                _repair(
+                    context, table, record, row, {one.field: received[one.field] for one in differences if one.field}
+                )
                 drift.repaired += 1
             except Rejected as error:
                 drift.failures.append(f"{table.name} {record.key}: {error}")
@@ -61,6 +65,7 @@ def _repair(context: Context, table: Tracked, record: Record, row: Row | None, v
     entry.log(table.number, "repaired", ", ".join(values) or "the missing row", record.key)
     if row is not None:
         with context.connector.transaction():
+            context.connector.check_columns(table.selection)
             context.connector.update_rows(table.selection, [(record.key_values(), table.fitted(values))])
     elif (text := key_text(key := _add_again(context, table, record))) != record.key or record.displaced:
         links = Links(context, table, entry)
@@ -76,6 +81,7 @@ def _add_again(context: Context, table: Tracked, record: Record) -> Key:
 
     def add(row: Row) -> Key:
         with context.connector.transaction():
+            context.connector.check_columns(table.selection)
             return context.connector.add_rows(table.selection, [row], [f"repair@{record.number}"])[0]
 
     if not record.displaced:

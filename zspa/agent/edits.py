@@ -5,14 +5,15 @@ from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.flows import Tracked
 from zspa.agent.record import Entry, Record
-from zspa.agent.values import decode, decode_spelled, encode
+from zspa.agent.values import decode, decode_spelled, encode, equal
 from zspa.agent.versions import NEVER, Version, join
 
 
 def differences(before: bytes, after: bytes) -> tuple[list[str], list[str]]:
     """The columns that changed, and those that were not there before."""
     old, new = decode_spelled(before), decode_spelled(after)
-    return [name for name in new if name in old and old[name] != new[name]], [name for name in new if name not in old]
+    changed = [name for name in new if name in old and not equal(old[name], new[name])]
+    return changed, [name for name in new if name not in old]
 
 
 class Edits:

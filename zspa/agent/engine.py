@@ -1,32 +1,37 @@
 """All of an agent's work that needs no domain. It is synchronous, and runs on one thread."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 from zspa.agent import intent, losses, republish
 from zspa.agent.accidents import CUT_OFF, REPLACED, TABLE_HOLD
-from zspa.agent.binding import bind
+from zspa.agent.binding import PROVEN_BLOCKS, bind
 from zspa.agent.capture import Capture, Decision
-from zspa.agent.connectors.base import Connector
+from zspa.agent.connectors.base import Connector, Faulted, Stale
 from zspa.agent.context import Circle, Context
 from zspa.agent.correspondence import Correspondence, Memo, ask_for_everything
-from zspa.agent.flows import Tracked
+from zspa.agent.flows import Stoppage, Tracked
 from zspa.agent.intake import Intake, completed_fact
 from zspa.agent.ledger import Ledger
+from zspa.agent.merge import CORRECTING
 from zspa.agent.outbox import Outbox
 from zspa.agent.record import Entry
+from zspa.agent.respelling import respell
 from zspa.agent.select import Letter, Outcome
-from zspa.agent.settings import AgentSettings
+from zspa.agent.settings import AgentSettings, Publish
 from zspa.bus.options import MAX_PREFETCH
 from zspa.errors import Error, Unreachable
+from zspa.trust.settings import split_topic
 
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 3600
 """How often a table with triggers is listed all the same, for changes that fire none."""
+_TRIES_WHILE_STALE = 4
 
 _BATCH = MAX_PREFETCH // 2
 """The next is fetched while one is applied."""
@@ -45,7 +50,6 @@ class Engine:
         self.settings = settings
         self._circle, self._base, self._connect = circle, base, connect
         self._is_bound = self._is_started = False
-        self._swept: dict[int, float] = {}
 
     @cached_property
     def context(self) -> Context:
@@ -69,16 +73,23 @@ class Engine:
     def open(self) -> Context:
         """Check the settings against the solution. Raises `WrongSetting`."""
         if not self._is_bound:
-            self.context.tables = self._bind()
+            self.context.tables = [self._bind(name) for name in self.settings.table_names]
             self._is_bound = True
         return self.context
 
-    def _bind(self) -> list[Tracked]:
-        return bind(self.settings, self.context.connector, self._base, self.ledger.table_number)
+    def _bind(self, name: str) -> Tracked:
+        return bind(self.settings, self.context.connector, self._base, self.ledger, name)
+
+    def _bind_again(self, names: Collection[str]) -> None:
+        """Tables may be altered while we run. Whoever holds one of the former `Tracked` must get it anew."""
+        self.context.tables = [self._bind(one.name) if one.name in names else one for one in self.context.tables]
+
+    def _table(self, name: str) -> Tracked:
+        return next(table for table in self.open().tables if table.name == name)
 
     @contextmanager
-    def at_work(self) -> Iterator[Context]:
-        """Surrounds whatever captures or applies."""
+    def at_work(self, tables: Collection[str] | None = None) -> Iterator[Context]:
+        """Surrounds whatever captures from, or applies to, these tables or any."""
         context = self.open()
         try:
             intent.recover(context)
@@ -86,11 +97,14 @@ class Engine:
                 self._follow_settings()
                 self._is_started = True
             yield context
-        except Unreachable:
-            # If a table or column has gone, that is the clearer thing to say.
-            with suppress(Unreachable):
-                self._bind()
+        except Unreachable as error:
+            # A table or column may have changed or gone.
+            if not isinstance(error, Faulted):
+                with suppress(Unreachable):
+                    self._bind_again(self.settings.table_names if tables is None else tables)
             raise
+        finally:
+            context.connector.rest()
 
     def _follow_settings(self) -> None:
         """Act on what the file says now and did not say last time."""
@@ -100,55 +114,87 @@ class Engine:
             if (before := ledger.fact(f"receiving {topic}", list[str], None)) != blocks:
                 if before is not None and not set(blocks) <= set(before):
                     ask_for_everything(context, topic)
+                    ledger.note(CORRECTING, None)
                 ledger.note(f"receiving {topic}", blocks)
         watched = sorted(table.name for table in context.tables if table.has_triggers)
         if (earlier := ledger.fact("triggers", list[str], [])) != watched:
             if not set(earlier) <= set(watched):
                 log.info("removed from the solution: %s", ", ".join(context.connector.remove_triggers()) or "nothing")
             ledger.note("triggers", watched)
+        blocks = [
+            *map(self.settings.wording, self.settings.publish),
+            *map(self.settings.wording, self.settings.receive),
+        ]
+        if ledger.fact(PROVEN_BLOCKS, list[str], []) != blocks:
+            ledger.note(PROVEN_BLOCKS, blocks)
 
     def look_at(self, name: str) -> Iterator[int]:
-        yield from self.look(next(table for table in self.open().tables if table.name == name))
+        yield from self.look(self._table(name))
 
     def look(self, table: Tracked, decision: Decision | None = None) -> Iterator[int]:
         """Capture one table's changes. Yields how many rows each step read. Nothing may be applied in between."""
-        with self.at_work() as context:
-            blocks = [self.settings.wording(outflow.block) for outflow in table.outflows]
-            is_new = self.ledger.fact(f"publishing {table.number}", list[str], None) != blocks
-            is_new = is_new or self._is_relearning(table)
-            mark = f"mark {table.number}"
-            found = (
-                context.connector.changes(table.watched, self.ledger.fact(mark, str, None))
-                if table.has_triggers
-                else None
-            )
-            keys = found.keys if found and not (is_new or self._needs_listing(table)) else None
-            if keys == []:
-                return
-            fingerprint = context.connector.fingerprint(table.watched) if keys is None else None
-            if decision or fingerprint is None or fingerprint != table.fingerprint:
-                table.fingerprint = None
-                capture = Capture(context, table, decision)
-                yield from capture.everywhere(place_again=is_new) if keys is None else capture.at(keys)
-                table.fingerprint = fingerprint
-            if is_new:
-                self.ledger.note(f"relearning {table.number}", None)
-            if is_new and not self._hold_on(table):
-                self.ledger.note(f"publishing {table.number}", blocks)
-            if found and found.keys != []:
-                self.ledger.note(mark, found.mark)
-                context.connector.forget_changes(table.watched)
+        name = table.name
+        if self._table(name).stoppages:
+            self._bind_again([name])
+        for tries_left in reversed(range(_TRIES_WHILE_STALE)):
+            try:
+                with self.at_work([name]):
+                    if not self._table(name).is_stopped:
+                        yield from self._look(self._table(name), decision)
+                break
+            except Unreachable as error:
+                if not (self._table(name).is_stopped or (isinstance(error, Stale) and tries_left)):
+                    raise
+        _raise_if_stopped([one for one in self._table(name).stoppages if isinstance(one.block, Publish)])
+
+    def _look(self, table: Tracked, decision: Decision | None) -> Iterator[int]:
+        context, ledger = self.context, self.ledger
+        yield from respell(context, table)
+        blocks = [self.settings.wording(outflow.block) for outflow in table.outflows]
+        is_new = ledger.fact(f"publishing {table.number}", list[str], None) != blocks or self._is_relearning(table)
+        self._note_stopped_topics(table)
+        mark = f"mark {table.number}"
+        found = context.connector.changes(table.watched, ledger.fact(mark, str, None)) if table.has_triggers else None
+        keys = found.keys if found and not (is_new or self._needs_listing(table)) else None
+        if keys == []:
+            return
+        fingerprint = context.connector.fingerprint(table.watched) if keys is None else None
+        if decision or fingerprint is None or fingerprint != table.fingerprint:
+            table.fingerprint = None
+            capture = Capture(context, table, decision)
+            yield from capture.everywhere(place_again=is_new) if keys is None else capture.at(keys)
+            table.fingerprint = fingerprint
+        if is_new:
+            ledger.note(f"relearning {table.number}", None)
+            self._catch_up_stopped_topics(table)
+        if is_new and not self._hold_on(table):
+            ledger.note(f"publishing {table.number}", blocks)
+        if found and keys is None:
+            ledger.note(f"listed {table.number}", ledger.now())
+        if found and found.keys != []:
+            ledger.note(mark, found.mark)
+            context.connector.forget_changes(table.watched)
+
+    def _note_stopped_topics(self, table: Tracked) -> None:
+        """While one block is stopped and others go on, its readers miss what the ledger takes in."""
+        for topic in (topic for one in table.stoppages if isinstance(one.block, Publish) for topic in one.block.topics):
+            self.ledger.note(f"stopped {table.number} {topic}", topic)
+
+    def _catch_up_stopped_topics(self, table: Tracked) -> None:
+        if any(isinstance(one.block, Publish) for one in table.stoppages):
+            return
+        for fact, topic in self.ledger.facts(f"stopped {table.number}", str).items():
+            with self.ledger.transaction():
+                republish.order(self.ledger, republish.Republication(f"*/{topic}"))
+                self.ledger.note(fact, None)
 
     def _is_relearning(self, table: Tracked) -> bool:
         """Whether it has not been looked at since the ledger was restored."""
         return bool(table.outflows) and self.ledger.fact(f"relearning {table.number}", bool, False)
 
     def _needs_listing(self, table: Tracked) -> bool:
-        now = self.ledger.now()
-        if abs(now - self._swept.setdefault(table.number, now)) > _SWEEP_SECONDS:
-            self._swept[table.number] = now
-            return True
-        return self._hold_on(table) is not None
+        last_listed = self.ledger.fact(f"listed {table.number}", float, 0.0)
+        return abs(self.ledger.now() - last_listed) > _SWEEP_SECONDS or self._hold_on(table) is not None
 
     def _hold_on(self, table: Tracked) -> str | None:
         kind: str | None = self.ledger.one(
@@ -162,6 +208,8 @@ class Engine:
             for table in filter(self._is_relearning, context.tables):
                 yield from self.look(table)
             republish.order_for_new_readers(context)
+            for table in context.tables if self.has_orders() else ():
+                yield from respell(context, table)
             yield from republish.carry_out(context)
 
     def has_orders(self) -> bool:
@@ -181,21 +229,40 @@ class Engine:
     def batch_size(self, domain: str, topic: str) -> int:
         """How many of a topic's messages to take at once."""
         connector = self.open().connector
-        if not connector.transactional:
+        inflows = [inflow for inflow in self.intake.inflows(domain, topic) if not inflow.table.is_stopped]
+        if not (connector.transactional and all(inflow.table.is_transactional for inflow in inflows)):
             return _SMALL_BATCH
-        inflows = list(self.intake.inflows(domain, topic))
         is_costly = any(connector.costs_whole_table(one.table.selection, one.block.match) for one in inflows)
         width = max((len(one.table.selection.columns) for one in inflows), default=1)
         return min(MAX_PREFETCH if is_costly else _BATCH, _VALUES_PER_BATCH // width + 1)
 
     def take(self, domain: str, topic: str, letters: Sequence[Letter], last_call: bool = False) -> list[Outcome]:
-        with self.at_work():
-            for inflow in self.intake.inflows(domain, topic):
-                if self._hold_on(inflow.table) in (REPLACED, CUT_OFF):
-                    raise Error(
-                        f"nothing is applied to {inflow.table.name} while it is held; see `zspa-node held list`"
-                    )
-            return self.intake.take(domain, topic, letters, last_call=last_call)
+        blocks = [
+            block for block in self.settings.receive if split_topic(block.topic) in ((None, topic), (domain, topic))
+        ]
+        names = {block.table for block in blocks}
+        self._bind_again([table.name for table in self.open().tables if table.name in names and table.stoppages])
+        tries_left = _TRIES_WHILE_STALE
+        while True:
+            tables = [self._table(name) for name in names]
+            _raise_if_stopped([one for table in tables for one in table.stoppages if one.block in blocks])
+            try:
+                with self.at_work(names):
+                    return self._take(tables, domain, topic, letters, last_call)
+            except Unreachable as error:
+                tries_left -= 1
+                is_stopped = any(self._table(name).is_stopped for name in names)
+                if not (is_stopped or (isinstance(error, Stale) and tries_left)):
+                    raise
+
+    def _take(
+        self, tables: list[Tracked], domain: str, topic: str, letters: Sequence[Letter], last_call: bool
+    ) -> list[Outcome]:
+        for table in tables:
+            if self._hold_on(table) in (REPLACED, CUT_OFF):
+                raise Error(f"nothing is applied to {table.name} while it is held; see `zspa-node held list`")
+            deque(respell(self.context, table), maxlen=0)
+        return self.intake.take(domain, topic, letters, last_call=last_call)
 
     def check_memory(self, domain: str, completed: dict[str, int]) -> Iterator[int]:
         """It captures, and so has steps, only if the ledger `has_forgotten`."""
@@ -216,4 +283,11 @@ class Engine:
                 self.ledger.forget_tables()
                 self.context.database, self._is_bound = self.ledger.counter.tick(), False
                 self.ledger.write(Entry(facts={"database": self.context.database}))
+            self.ledger.note(CORRECTING, True)
             return losses.ask_all_publishers(self.context)
+
+
+def _raise_if_stopped(stoppages: list[Stoppage]) -> None:
+    if stoppages:
+        causes = ". ".join(dict.fromkeys(stoppage.cause for stoppage in stoppages))
+        raise Error(f"{causes} (stopped until the solution or the file is corrected)")

@@ -13,17 +13,21 @@ from jinja2.visitor import NodeTransformer
 from zspa.agent.connectors.tables import Row
 from zspa.agent.convert import to_decimal, to_text
 from zspa.agent.filters import ALL_FILTERS, calculate, keeping_null, present
+from zspa.agent.values import Exact, plain
 from zspa.errors import Error, Invalid
 from zspa.kinds.mistakes import suggest
 
 ABSENT: Final = StrictUndefined()
 """The value of an expression that reads a field which the record lacks."""
+_MAY_BE_EXACT = frozenset({Exact, list})
 
 
 class Scope:
     """What expressions can use besides the record."""
 
     origin = ""
+    time_zone = ""
+    """That of the record's times which have none, if its sender names one."""
 
     def __init__(self, lookups: Mapping[str, Mapping[str, Any]]) -> None:
         self._lookups = lookups
@@ -153,6 +157,8 @@ class Expression:
             tree = _parse(source)
             self.pattern = _pattern(tree)
             """What its values look like, with `*` for the parts that depend on the record."""
+            self.divides = isinstance(tree, nodes.Div) or tree.find(nodes.Div) is not None
+            """Whether its result may have more digits than anybody meant, as a third has."""
             tree = rewriter.visit(tree)
             self._macro = _compile(tree, len(rewriter.fields))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
@@ -174,8 +180,11 @@ class Expression:
 
     def evaluate(self, record: Row, scope: Scope) -> Any:
         """Its value or `ABSENT`. Raises `Invalid`."""
+        arguments = [record.get(field, ABSENT) for field in self.fields]
+        if self.reads_all or not _MAY_BE_EXACT.isdisjoint(map(type, arguments)):
+            record, arguments = plain(record) if self.reads_all else record, plain(arguments)
         try:
-            value = self._macro(scope, record, *[record.get(field, ABSENT) for field in self.fields])[0]
+            value = self._macro(scope, record, *arguments)[0]
         except UndefinedError:
             return ABSENT
         except Error:

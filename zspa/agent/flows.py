@@ -15,12 +15,17 @@ from zspa.errors import Invalid
 from zspa.trust.settings import split_topic
 
 
+def outflow_name(block: Publish) -> str:
+    """Under which a record remembers where the block has placed it."""
+    return f"{block.object} {block.topic or ''}"
+
+
 class Outflow:
     """One publish block."""
 
     def __init__(self, block: Publish, key: tuple[str, ...], scope: Scope) -> None:
         self.block = block
-        self.name = f"{block.object} {block.topic or ''}"
+        self.name = outflow_name(block)
         self.fields = tuple(dict.fromkeys([*key, *block.fields, *block.children]))
         self.exported = frozenset(self.fields)
         self.where = Expression(block.where) if block.where else None
@@ -73,6 +78,13 @@ class Inflow(msgspec.Struct):
         return "add" in self.block.allow and not (self.when or self.nonconformity or "add" in self.rules)
 
 
+class Stoppage(msgspec.Struct, frozen=True):
+    """A block that used to work, and now lacks a column or its table."""
+
+    block: Publish | Receive
+    cause: str
+
+
 class Tracked:
     """One table with the blocks that use it. They share its records."""
 
@@ -95,13 +107,16 @@ class Tracked:
         self.has_triggers = False
         self.fingerprint: object = None
         """Of the last listing, while that still holds."""
+        self.is_transactional = False
+        self.stoppages: list[Stoppage] = []
+        """Unless the whole table `is_stopped`, these blocks are not among its outflows and inflows."""
+        self.is_stopped = False
+        """Nothing can be read from it or written to it."""
 
     def publish(self, outflow: Outflow) -> None:
         self.outflows.append(outflow)
         self.published = (*self.watched.columns, *(children.name for children in self.watched.children))
         self.exported |= outflow.exported
-        self.append_only |= outflow.block.append_only
-        self.has_triggers |= outflow.block.capture == "triggers"
 
     def excludes(self, row: Row) -> bool:
         """Whether the table is published, and every block's `where` leaves the row out."""

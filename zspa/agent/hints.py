@@ -24,9 +24,13 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 def offers(ledger: Ledger) -> list[Offer]:
+    return offers_in(ledger.facts("schemas", bytes))
+
+
+def offers_in(facts: Mapping[str, bytes]) -> list[Offer]:
     return [
         Offer(name.split(" ")[1], name.split(" ")[2], subject, schema)
-        for name, body in ledger.facts("schemas", bytes).items()
+        for name, body in facts.items()
         for subject, schema in msgspec.json.decode(body, type=dict[str, Schema]).items()
     ]
 

@@ -5,7 +5,9 @@ from functools import partial
 
 import msgspec
 
+from zspa.agent import doubts
 from zspa.agent.change import solution_of
+from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.edits import Edits
@@ -34,11 +36,6 @@ class Ruling(msgspec.Struct, frozen=True):
     onto: Key | None = None
 
 
-def accepted_fact(table: int, name: str) -> str:
-    """Set while the solution has taken a record's add, and its row has not been found."""
-    return f"accepted {table} {name}"
-
-
 def attempt(step: Step, work: Callable[[Step], object]) -> None:
     """Do some of a step's work, and make what stops it the step's outcome."""
     try:
@@ -55,7 +52,7 @@ class Identifier:
         self._links, self._edits, self._decider = links, edits, decider
         self._writer = context.writer(inflow.table) if edits else ""
         self._taken: set[object] = set()
-        self.doubted: set[str] = set()
+        self.doubted: dict[str, doubts.Doubt] = {}
 
     def identify(self, arrivals: Sequence[Arrival], ruling: Ruling | None) -> list[Step]:
         """A step for each. Local edits to the rows concerned are captured first, so that none is overwritten unseen."""
@@ -76,7 +73,7 @@ class Identifier:
             else:
                 unknown.append(step)
             taken.update(marks)
-        self.doubted = self._named_doubts(steps)
+        self.doubted = doubts.named(self._context.ledger, self._table.number, [one.change.id for one in arrivals])
         self._read_rows(known)
         if ruling:
             self._follow(steps[0], ruling)
@@ -90,7 +87,7 @@ class Identifier:
     def _hold_if_accepted(self, step: Step) -> None:
         """That no row matches yet does not show that the solution has dropped the add."""
         name = step.arrival.change.id
-        if not step.row and self._context.ledger.fact(accepted_fact(self._table.number, name), bool, False):
+        if not step.row and self.doubted[name].is_accepted:
             text = f"{self._table.name} has accepted {name}, but shows no row for it yet"
             raise Declined(Outcome("held", UNCERTAIN_ADD, text))
 
@@ -104,7 +101,7 @@ class Identifier:
             else []
         )
         rows = {}
-        for key, row in zip(key_texts(selection.key, found), found, strict=True):
+        for key, row in zip(self._keys_of(found), found, strict=True):
             if key in seated:
                 rows[seated[key].number] = row
                 self._capture(key, row, seated[key])
@@ -113,6 +110,21 @@ class Identifier:
             (step.record, step.row), *step.twins = sorted(pairs, key=lambda pair: pair[1] is None)
             if self._table.described.recycles_keys and not self._edits:
                 attempt(step, self._refuse_stranger)
+
+    def _keys_of(self, rows: list[Row]) -> list[str]:
+        """Raises `Rejected` where they do not tell the rows apart, since a write would then hit the wrong one."""
+        key = self._table.selection.key
+        try:
+            texts = key_texts(key, rows)
+        except KeyError as error:
+            raise Rejected(f"its row has no value for the key {error}; give it one") from None
+        # Under a collation that ignores case, two keys can find the same row.
+        first: dict[str, Row] = {}
+        if len(set(texts)) < len(texts) and any(
+            first.setdefault(t, row) != row for t, row in zip(texts, rows, strict=True)
+        ):
+            raise Rejected(f"several rows have its {', '.join(key)}; leave one, or choose another `key`")
+        return texts
 
     def _refuse_stranger(self, step: Step) -> None:
         record, row = step.record, step.row
@@ -167,7 +179,7 @@ class Identifier:
 
     def _with_holders(self, steps: list[Step], found: list[list[Row]], link: Callable[..., None]) -> None:
         key = self._table.selection.key
-        holders = self._links.holders(key_texts(key, [row for rows in found for row in rows]))
+        holders = self._links.holders([text for rows in found for text in self._keys_of(rows)])
         for step, rows in zip(steps, found, strict=True):
             candidates = [(text, row, holders.get(text)) for text, row in zip(key_texts(key, rows), rows, strict=True)]
             attempt(step, partial(link, candidates=candidates))
@@ -201,14 +213,6 @@ class Identifier:
         # Others may know the two as two.
         step.is_news_to_all = bool(self._edits)
 
-    def _named_doubts(self, steps: list[Step]) -> set[str]:
-        ledger, table = self._context.ledger, self._table.number
-        if not ledger.one("SELECT 1 FROM doubts WHERE tbl = ?", table):
-            return set()
-        names = [step.arrival.change.id for step in steps]
-        sql = "SELECT name FROM wanted CROSS JOIN doubts ON name = value AND tbl = ?"
-        return {name for (name,) in ledger.among(sql, names, table)}
-
     def _settle_doubts(self, steps: list[Step]) -> None:
         """For records that we, or their sender, may have had and forgotten."""
         forgot = self._context.ledger.fact(f"forgot {self._table.number}", bool, False)
@@ -226,7 +230,8 @@ class Identifier:
                 self._drop_groundless_holds([step for step in suspects if not self._is_doubted(step)])
 
     def _is_doubted(self, step: Step) -> bool:
-        return step.arrival.change.unsure or step.arrival.change.id in self.doubted
+        doubt = self.doubted.get(step.arrival.change.id)
+        return step.arrival.change.unsure or (doubt is not None and not doubt.may_resend)
 
     def _has_come_round(self, step: Step) -> bool:
         """It has our edit but has lost our id between domains. Taken for new each time, it would circle for ever."""
@@ -257,7 +262,7 @@ class Identifier:
             raise Declined(Outcome("held", UNCERTAIN_ADD, text))
 
     def _follow(self, step: Step, ruling: Ruling) -> None:
-        self.doubted.add(step.arrival.change.id)
+        self.doubted[step.arrival.change.id] = doubts.Doubt(is_accepted=False, may_resend=False)
         if ruling.onto:
             selection = self._table.selection
             if not (rows := self._context.connector.find(selection, selection.key, [ruling.onto])):

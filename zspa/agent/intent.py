@@ -53,14 +53,17 @@ def recover(context: Context) -> None:
     if (intent := ledger.fact(_FACT, Intent, None)) is None:
         return
     table = context.numbered(intent.table)
-    evidence = sum(_evidence(context, table, probe) for probe in intent.probes) if table else 0
+    evidence = sum(_evidence(context, table, probe) for probe in intent.probes) if table and not table.is_stopped else 0
     if evidence > 0:
         fulfil(ledger, intent.entry)
         return
     with ledger.transaction():
         withdraw(ledger)
         if evidence == 0:
-            ledger.run_many("REPLACE INTO doubts VALUES (?, ?, 1)", [(intent.table, name) for name in intent.added])
+            ledger.run_many(
+                "REPLACE INTO doubts (tbl, name, fresh) VALUES (?, ?, 1)",
+                [(intent.table, name) for name in intent.added],
+            )
 
 
 def _evidence(context: Context, table: Tracked, probe: Probe) -> int:

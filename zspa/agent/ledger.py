@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from zspa.identity.restoration import Restoration
 Fact = TypeVar("Fact")
 Default = TypeVar("Default")
 
+LEDGER_FILE = "ledger.sqlite"
 JOURNAL_BYTES = 200_000_000
 JOURNAL_ROWS = 200_000
 _PAGE = 1000
@@ -40,7 +41,8 @@ CREATE INDEX records_by_key ON records (tbl, key);
 CREATE INDEX records_without_row ON records (tbl) WHERE displaced AND alive;
 CREATE TABLE names (
     tbl INTEGER, name TEXT, record INTEGER, successor INTEGER, life INTEGER, PRIMARY KEY (tbl, name)) WITHOUT ROWID;
-CREATE TABLE doubts (tbl INTEGER, name TEXT, fresh INTEGER, PRIMARY KEY (tbl, name)) WITHOUT ROWID;
+CREATE TABLE doubts (
+    tbl INTEGER, name TEXT, fresh INTEGER, accepted INTEGER, sent REAL, PRIMARY KEY (tbl, name)) WITHOUT ROWID;
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT, domain TEXT, topic TEXT, count INTEGER, time REAL, parcel BLOB);
 CREATE INDEX outbox_by_topic ON outbox (domain, topic, id, count, time);
@@ -55,6 +57,15 @@ CREATE INDEX journal_by_reach ON journal (reach);
 PRAGMA user_version = {Format.LEDGER.version};
 COMMIT;
 """
+_MIGRATIONS = {
+    # Values are spelled better since format 2. That takes the solution, so `respelling.py` does it. X'C3' is True.
+    1: """
+    ALTER TABLE doubts ADD accepted INTEGER;
+    ALTER TABLE doubts ADD sent REAL;
+    INSERT INTO facts SELECT 'respell ' || id, X'C3' FROM tables;
+    """,
+}
+"""By the format that each starts from, the statements that lead to the next."""
 _BY_KEY = "FROM wanted CROSS JOIN records ON key = value AND tbl = ?"
 
 pack = msgspec.msgpack.Encoder().encode
@@ -71,6 +82,20 @@ def _records(rows: Iterable[tuple[bytes, bytes]]) -> list[Record]:
     return [replace(_unpack_record(state), seen=seen) for seen, state in rows]
 
 
+def _facts(database: sqlite3.Connection, word: str, kind: type[Fact]) -> dict[str, Fact]:
+    rows = database.execute("SELECT name, value FROM facts WHERE name > ? AND name < ?", (f"{word} ", f"{word}!"))
+    return {name: msgspec.msgpack.decode(value, type=kind) for name, value in rows}
+
+
+def peek_at_facts(path: Path, word: str, kind: type[Fact]) -> dict[str, Fact]:
+    """As `Ledger.facts`, for somebody other than its agent. There are none if the ledger cannot be read."""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database:
+            return _facts(database, word, kind)
+    except (sqlite3.Error, msgspec.DecodeError):
+        return {}
+
+
 class Ledger:
     def __init__(self, path: Path | str, now: Callable[[], float]) -> None:
         self.now = now
@@ -79,6 +104,10 @@ class Ledger:
             found = self.one("PRAGMA user_version")
             Format.LEDGER.check(found, path)
             self._database.executescript(_SETUP if found else _SETUP + _SCHEMA)
+            for version in range(found, Format.LEDGER.version) if found else ():
+                self._database.executescript(
+                    f"BEGIN; {_MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT"
+                )
             self.counter = Counter(self.fact("counter", int, 0), now)
             self.last_number: int = self.one("SELECT coalesce(max(id), 0) FROM records")
             if restoration := Restoration.of(Path(path)):
@@ -145,8 +174,7 @@ class Ledger:
 
     def facts(self, word: str, kind: type[Fact]) -> dict[str, Fact]:
         """Those whose names begin with `word` and a space."""
-        rows = self.run("SELECT name, value FROM facts WHERE name > ? AND name < ?", f"{word} ", f"{word}!")
-        return {name: msgspec.msgpack.decode(value, type=kind) for name, value in rows}
+        return _facts(self._database, word, kind)
 
     def table_number(self, name: str, key: tuple[str, ...]) -> int | None:
         """None if the table has records under another key."""
@@ -156,6 +184,10 @@ class Ledger:
                 return None
             self.run("UPDATE tables SET key = ? WHERE name = ?", pack(key), name)
         return found[0] if found else self.run("INSERT INTO tables VALUES (NULL, ?, ?)", name, pack(key)).lastrowid
+
+    def table_key(self, name: str) -> tuple[str, ...]:
+        stored = self.one("SELECT key FROM tables WHERE name = ?", name)
+        return msgspec.msgpack.decode(stored, type=tuple[str, ...]) if stored else ()
 
     def table_names(self) -> dict[int, str]:
         return dict(self.run("SELECT id, name FROM tables"))
@@ -222,7 +254,10 @@ class Ledger:
             )
             self.run_many("DELETE FROM doubts WHERE tbl = ? AND name = ?", entry.settled)
             self.run_many("DELETE FROM holds WHERE tbl = ? AND name = ?", entry.settled)
-            self.run_many("REPLACE INTO doubts VALUES (?, ?, 0)", entry.doubts)
+            self.run_many(
+                "INSERT INTO doubts (tbl, name, fresh) VALUES (?, ?, 0) ON CONFLICT DO UPDATE SET fresh = 0",
+                entry.doubts,
+            )
             self.run_many(
                 "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?)",
                 [(one.route.domain, one.route.topic, len(one.messages), now, pack(one)) for one in entry.parcels],

@@ -8,8 +8,9 @@ import msgspec
 
 from zspa.agent.change import Change
 from zspa.agent.connectors.tables import Column, Row
-from zspa.agent.convert import converter, fitting_type
+from zspa.agent.convert import converter, fitting_type, to_nearest_float
 from zspa.agent.expressions import ABSENT, Expression, Scope
+from zspa.agent.times import in_senders_zone
 from zspa.agent.versions import NEVER, Version, join
 from zspa.errors import Invalid
 
@@ -33,6 +34,20 @@ class Target(msgspec.Struct):
         return reduce(join, [change.fields.get(field, change.version) for field in self.reads], NEVER)
 
 
+def _evaluator(expression: Expression, column: Column) -> Callable[[Row, Scope], Any]:
+    def zoned(body: Row, scope: Scope) -> Any:
+        value = body.get(expression.field, ABSENT) if expression.field else expression.evaluate(body, scope)
+        return in_senders_zone(value, scope.time_zone) if scope.time_zone else value
+
+    def quotient(body: Row, scope: Scope) -> Any:
+        # A quotient's last digits are nobody's data, so a float that lacks them has lost nothing.
+        return to_nearest_float(expression.evaluate(body, scope), column)
+
+    if column.zoned:
+        return zoned
+    return quotient if column.kind == "float" and expression.divides else expression.evaluate
+
+
 class RowMap:
     def __init__(self, targets: list[Target]) -> None:
         self.targets = {target.column: target for target in targets}
@@ -44,7 +59,8 @@ class RowMap:
         for name, one in expressions.items():
             reads = None if one.reads_all else one.fields
             column = columns.get(name, Column())
-            targets.append(Target(name, one.evaluate, converter(column), reads, one.field, fitting_type(column)))
+            evaluate, copies = _evaluator(one, column), None if column.zoned else one.field
+            targets.append(Target(name, evaluate, converter(column), reads, copies, fitting_type(column)))
         return cls(targets)
 
     def with_children(self, maps: Mapping[str, "RowMap"]) -> "RowMap":

@@ -5,14 +5,17 @@ from typing import Any
 
 import msgspec
 
-from zspa.agent.change import Change
+from zspa.agent.change import Change, solution_of
 from zspa.agent.connectors.tables import Row
 from zspa.agent.expressions import ABSENT
 from zspa.agent.flows import Inflow
 from zspa.agent.map import Target
 from zspa.agent.record import Conflict, Record
-from zspa.agent.values import decode, same, to_json
+from zspa.agent.values import decode, same, to_stored
 from zspa.agent.versions import NEVER, Version, author, counter_of, covers, overruling
+
+CORRECTING = "correcting"
+"""The fact that is set from a person's `resync` until a receive block changes."""
 
 
 class Self(msgspec.Struct, frozen=True):
@@ -25,6 +28,7 @@ class Self(msgspec.Struct, frozen=True):
     """The counter at the backup from which its ledger comes. What was written before that is older than those edits."""
     edit: Version = NEVER
     """The version for what is found to have been done in its solution. Empty if the table is not published."""
+    is_correcting: bool = False
 
 
 class Merge(msgspec.Struct):
@@ -47,6 +51,13 @@ def merge(
         theirs = target.version(change)
         mine = record.version_of(column) if column in published or column in received else None
         again = change.action == "resync" and column not in published and _is_current(change, target, mine, theirs)
+        if column in published and mine == theirs and _is_authors_word(change, theirs, us):
+            # The same version with another value: it was stored wrongly, as when an earlier release rounded it.
+            value = value_of(target)
+            is_default = value is None and column in inflow.defaults
+            if value is not ABSENT and not is_default and not same(value, row.get(column)):
+                result.values[column], result.versions[column] = value, theirs
+            continue
         if mine is not None and not again and (covers(mine, theirs) or _is_echo(record, theirs, us)):
             continue
         if (value := value_of(target)) is ABSENT:
@@ -64,6 +75,11 @@ def merge(
             preferred = _preferred(mine, theirs, inflow.block.owner.get(column), change, us)
             _clash(result, record, column, (mine, row.get(column)), (theirs, value), preferred)
     return result
+
+
+def _is_authors_word(change: Change, theirs: Version, us: Self) -> bool:
+    """Whether a value comes, in answer to a person's `resync`, from the solution in which it was entered."""
+    return us.is_correcting and change.action == "resync" and author(theirs) == solution_of(change.id)
 
 
 def _is_current(change: Change, target: Target, mine: Version | None, theirs: Version) -> bool:
@@ -97,10 +113,9 @@ def _clash(
         result.values[column], result.versions[column] = kept, winner
     if winner < loser:
         result.versions[column], result.overruled = overruling(winner, loser), True
+    kept, lost = to_stored(kept).decode(), to_stored(lost).decode()
     result.conflicts.append(
-        Conflict(
-            record.table, record.number, column, to_json(kept), to_json(lost), author(winner), author(loser), loser
-        )
+        Conflict(record.table, record.number, column, kept, lost, author(winner), author(loser), loser)
     )
 
 

@@ -1,15 +1,15 @@
 """Notes in the ledger what a batch of messages did, and passes it on to those who cannot know of it."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from zspa.agent.announce import Announcer
 from zspa.agent.connectors.tables import Key, Row
 from zspa.agent.context import Context
 from zspa.agent.flows import Inflow
-from zspa.agent.identify import accepted_fact
 from zspa.agent.links import Links
 from zspa.agent.merge import Merge
+from zspa.agent.narrowing import Rounding
 from zspa.agent.record import Entry, Record
 from zspa.agent.step import Step
 from zspa.agent.values import decode_spelled, encode, key_texts, spelled_rows
@@ -28,9 +28,10 @@ class Noter:
         selection = self._table.selection
         self._is_all_private = not selection.children and set(self._private) == set(selection.columns)
         self._constant = [column for column, target in self._targets.items() if target.reads == ()]
+        self._rounding = Rounding(self._table.described, self._table.child_tables)
         self._applied: dict[tuple[str, str], list[str]] = defaultdict(list)
 
-    def note(self, steps: list[Step], doubted: Set[str]) -> None:
+    def note(self, steps: list[Step], doubted: Collection[str]) -> None:
         seated = [step for step in steps if step.after or step.row]
         rows = spelled_rows([step.after or step.row or {} for step in seated])
         keys = key_texts(self._table.selection.key, rows)
@@ -51,9 +52,7 @@ class Noter:
             self._entry.events[self._table.number, "applied", f"{action} from {sender}"] = done
         if doubted:
             done = [step.arrival.change.id for step in steps if not step.declined]
-            settled = [(self._table.number, name) for name in done if name in doubted]
-            self._entry.settled += settled
-            self._entry.facts |= {accepted_fact(*doubt): None for doubt in settled}
+            self._entry.settled += [(self._table.number, name) for name in done if name in doubted]
 
     def _note(self, step: Step, key: str, typed_key: Key, row: Row, holder: Record | None) -> None:
         record = step.record
@@ -82,6 +81,8 @@ class Noter:
             record.bury()
         elif row:
             self._remember(step, record, row)
+        if step.values and (rounded := self._rounding.columns_in(step.values)):
+            self._entry.log(self._table.number, "rounded", ", ".join(rounded), record.key)
         if step.action or step.is_matched:
             self._applied[step.action or "link", step.arrival.sender].append(record.key)
         if self._announcer and (record.alive or was_alive or is_delete_news):

@@ -18,10 +18,11 @@ from zspa.agent.identify import LATER, Ruling
 from zspa.agent.intake import Intake
 from zspa.agent.links import Linker
 from zspa.agent.reports import Plan, Planned, Preview, Tally
+from zspa.agent.respelling import respell
 from zspa.agent.select import APPLIED, Arrival, Letter, Outcome
 from zspa.agent.senders import Senders
 from zspa.agent.settings import AgentSettings
-from zspa.agent.values import decode, to_json
+from zspa.agent.values import decode_spelled, to_json
 from zspa.bus.message import ORIGIN
 from zspa.errors import Error
 from zspa.trust.domain import SealedDomain
@@ -55,13 +56,15 @@ def publishing(engine: Engine) -> tuple[Plan, list[Preview]]:
     with engine.ledger.transaction(keep=False):
         intent.recover(context)
         for table in context.tables:
-            if table.outflows:
+            deque(respell(context, table), maxlen=0)
+            if table.outflows and not table.is_stopped:
                 deque(Capture(context, table).everywhere(place_again=True), maxlen=0)
         plan.notes = [f"held for a person: {hold.description}" for hold in listing(engine.ledger)]
+        plan.notes += [f"stopped: {stoppage.cause}" for table in context.tables for stoppage in table.stoppages]
         for parcel in engine.outbox.parcels():
             domain, topic = parcel.route.domain, parcel.route.topic
             for key, message in zip(parcel.keys, parcel.messages, strict=True):
-                body = decode(message.body)
+                body = decode_spelled(message.body)
                 _count(plan, counts, Planned(topic, body.pop(MEMBER)["action"], key, ""), body)
                 per_topic[topic] += 1
                 if per_topic[topic] <= MOST_MESSAGES:

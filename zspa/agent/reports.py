@@ -13,7 +13,7 @@ MOST_LISTED = 5000
 class Event(msgspec.Struct, frozen=True):
     time: str
     event: str
-    """captured, queued, published, applied, conflict, waiting, held, discarded or dead."""
+    """captured, queued, published, applied, rounded, conflict, waiting, held, discarded or dead."""
     record: str
     detail: str
 

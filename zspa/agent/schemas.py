@@ -5,12 +5,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from zspa.agent.connectors.tables import Column, Kind, Row, Table
+from zspa.agent.flows import Tracked
+from zspa.agent.settings import Publish
 from zspa.agent.values import spelled
 from zspa.errors import Invalid
 
 Schema = dict[str, Any]
 
+_COLUMN = "x-column"
+"""An annotation, which validators pass over. `maxLength` would discard records once its column had grown."""
 _TYPES: dict[Kind, Schema] = {
     "text": {"type": "string"},
     "integer": {"type": "integer"},
@@ -20,6 +26,16 @@ _TYPES: dict[Kind, Schema] = {
     "time": {"type": "string", "format": "time"},
     "datetime": {"type": "string", "format": "date-time"},
 }
+
+
+class _ColumnFacts(msgspec.Struct, omit_defaults=True):
+    """What a receiver needs to tell whether its own column is narrower."""
+
+    kind: Kind
+    declared: str
+    size: int | None = None
+    scale: int | None = None
+    unsigned: bool = False
 
 
 def load_schema(path: Path) -> Callable[[Row], str | None]:
@@ -41,7 +57,7 @@ def load_schema(path: Path) -> Callable[[Row], str | None]:
 
     def nonconformity(body: Row) -> str | None:
         try:
-            validator.validate(spelled(body))
+            validator.validate(spelled(body, escaped=False))
         except jsonschema_rs.ValidationError as error:
             return f"{'.'.join(map(str, error.instance_path)) or 'the body'}: {error.message}"
         except ValueError as error:
@@ -51,7 +67,13 @@ def load_schema(path: Path) -> Callable[[Row], str | None]:
     return nonconformity
 
 
-def schema_of(table: Table, key: Iterable[str], fields: Iterable[str], children: dict[str, Schema]) -> Schema:
+def published_schema(table: Tracked, block: Publish) -> Schema:
+    """Of the records that one block publishes."""
+    children = {name: _schema_of(table.child_tables[name], (), one.fields, {}) for name, one in block.children.items()}
+    return _schema_of(table.described, table.selection.key, block.fields, children)
+
+
+def _schema_of(table: Table, key: Iterable[str], fields: Iterable[str], children: dict[str, Schema]) -> Schema:
     """Of a record with these fields, and with lists of children that have these schemas."""
     properties = {name: _of_column(table.columns.get(name, Column()), name in key) for name in (*key, *fields)}
     properties |= {name: {"type": "array", "items": schema} for name, schema in children.items()}
@@ -60,4 +82,17 @@ def schema_of(table: Table, key: Iterable[str], fields: Iterable[str], children:
 
 def _of_column(column: Column, is_key: bool) -> Schema:
     schema = _TYPES.get(column.kind, {})
-    return schema if column.required or is_key or not schema else schema | {"type": [schema["type"], "null"]}
+    if schema and not (column.required or is_key):
+        schema = schema | {"type": [schema["type"], "null"]}
+    facts = _ColumnFacts(column.kind, column.declared, column.size, column.scale, column.unsigned)
+    return schema | {_COLUMN: msgspec.to_builtins(facts)} if column.declared else schema
+
+
+def column_in(schema: Any, *path: str) -> Column | None:
+    """The sender's column for a field, or for a field of its children, if the sender's schema tells of it."""
+    try:
+        for name in path:
+            schema = schema.get("items", schema)["properties"][name]
+        return Column(**msgspec.structs.asdict(msgspec.convert(schema[_COLUMN], _ColumnFacts)))
+    except (AttributeError, LookupError, TypeError, msgspec.ValidationError):
+        return None

@@ -4,11 +4,11 @@ from typing import Literal
 
 import msgspec
 
-from zspa.agent.change import FORMAT, JUST_MADE, MEMBER, Change, record_id, solution_of
+from zspa.agent.change import FORMAT, JUST_MADE, MEMBER, Change, field_values, record_id, solution_of
 from zspa.agent.connectors.tables import Row
 from zspa.agent.expressions import Scope
 from zspa.agent.flows import Inflow
-from zspa.agent.values import decode, key_text
+from zspa.agent.values import decode_spelled, key_text
 from zspa.agent.versions import NEVER, Counter, Version
 from zspa.errors import Error, Invalid
 
@@ -88,13 +88,13 @@ class Arrival(msgspec.Struct, gc=False):
 
 def read(letter: Letter, counter: Counter) -> tuple[Row, Change | None]:
     try:
-        body = decode(letter.body.removeprefix(_BYTE_ORDER_MARK))
+        body = decode_spelled(letter.body.removeprefix(_BYTE_ORDER_MARK))
     except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
         raise discard("not json", str(error)) from None
     if type(body) is not dict:
         raise discard("not an object", "the body must be one JSON object")
     if (member := body.pop(MEMBER, None)) is None:
-        return body, None
+        return _values(body, letter, None), None
     try:
         change = msgspec.convert(member, Change)
     except msgspec.ValidationError as error:
@@ -107,7 +107,14 @@ def read(letter: Letter, counter: Counter) -> tuple[Row, Change | None]:
         raise Declined(Outcome("dead", "malformed change", f"{MEMBER} has an id with a NUL, which is spelled %00"))
     if change.version is JUST_MADE:
         change.version = ((change.counter, letter.sender),)
-    return body, change
+    return _values(body, letter, change), change
+
+
+def _values(fields: Row, letter: Letter, change: Change | None) -> Row:
+    try:
+        return field_values(fields, letter.body, change)
+    except RecursionError as error:
+        raise Declined(outcome_of(error)) from None
 
 
 def _unreadable(member: object, error: msgspec.ValidationError) -> Outcome:

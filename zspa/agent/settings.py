@@ -41,15 +41,29 @@ def _check_object(name: str) -> str:
     return name
 
 
+def _check_zone(name: str) -> str:
+    from zspa.agent.times import zone_named
+
+    zone_named(name)
+    return name
+
+
+def _check_field(name: str) -> str:
+    if name in ("$change", "$bytes", "$exact"):
+        raise ValueError(f"messages use the name {name!r} themselves; rename the column, or publish a view that does")
+    return name
+
+
 Source = Annotated[str, AfterValidator(lambda source: _parsed(source).source)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Fields = Annotated[Names, AfterValidator(lambda names: list(map(_check_field, names)))]
 Filled = Field(min_length=1)
 
 
 class PublishedChildren(Settings):
     table: str
     on: Annotated[Names, Filled]
-    fields: Annotated[Names, Filled]
+    fields: Annotated[Fields, Filled]
 
 
 class ReceivedChildren(Settings):
@@ -63,7 +77,7 @@ class Publish(Settings):
     topic: Annotated[str, AfterValidator(lambda text: _check_topic(text, pattern=True))] | None = None
     table: str | None = None
     key: Names = Field(default_factory=list)
-    fields: Names
+    fields: Fields
     where: Source | None = None
     topic_by: Source | None = None
     append_only: bool = False
@@ -134,6 +148,8 @@ class AgentSettings(TrustingSettings):
     poll: Duration = 1.0
     hold_deletes: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of a table's rows that may vanish before a person is asked. The default depends on the solution."""
+    time_zone: Annotated[str, AfterValidator(_check_zone)] | None = None
+    """That of the solution's times which have none. The default is the database's own."""
     lookups: dict[str, dict[str, Any]] = Field(default_factory=dict)
     publish: list[Publish] = Field(default_factory=list)
     receive: list[Receive] = Field(default_factory=list)
@@ -172,7 +188,7 @@ class AgentSettings(TrustingSettings):
         from zspa.agent.connectors.base import Solution
 
         published = frozenset(block.table_name for block in self.publish)
-        return Solution(self.solution, place.site.base, place.name, self.options, published)
+        return Solution(self.solution, place.site.base, place.name, self.options, published, self.time_zone)
 
     def written_folders(self, base: Path) -> list[Path]:
         from zspa.agent.connectors.base import Solution, open_connector

@@ -51,6 +51,7 @@ def of(
     figures = {
         "published": sum(table["published"] for table in tables),
         "applied": sum(table["applied"] for table in tables),
+        "rounded": sum(table["rounded"] for table in tables),
         "in the outbox": sum(backlog.messages for backlog in backlogs),
         "waiting": sum(report.backlog for report in reports),
         "discarded": sum(n for report in reports for why, n in report.discarded.items() if why != "own message"),
@@ -83,9 +84,9 @@ def _tables(ledger: Ledger) -> tuple[list[dict[str, Any]], list[Measure]]:
         events = {event: tally.get(f"{number} {event}", (0, 0.0)) for event in ("captured", "published", "applied")}
         last = max(time for _, time in events.values())
         counts = {event: count for event, (count, _) in events.items()}
-        tables.append(
-            {"table": name, "records": ledger.living(number), **counts, "last_sync": moment(last) if last else None}
-        )
+        rounded, last_sync = tally.get(f"{number} rounded", (0, 0.0))[0], moment(last) if last else None
+        records = ledger.living(number)
+        tables.append({"table": name, "records": records, **counts, "rounded": rounded, "last_sync": last_sync})
         totals = {f"{event}_total": count for event, count in counts.items()}
         measured += measures({**totals, LAST_SYNC: last} if last else totals, table=name)
     return tables, measured

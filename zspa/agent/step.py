@@ -124,6 +124,7 @@ class Decider:
 
     def _scope_of(self, step: Step) -> Linker:
         self._scope.origin, self._scope.record_id = step.arrival.letter.sender, step.arrival.change.id
+        self._scope.time_zone = step.arrival.change.time_zone
         return self._scope
 
     def _permit(self, step: Step, action: Action) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from zspa.agent.actor import Agent
 from zspa.agent.reports import ConflictReport, HoldReport
-from zspa.agent.values import encode, spelled
+from zspa.agent.values import to_json
 from zspa.kinds.actor import Status
 from zspa.kinds.panels import Button, Field, Figures, Form, Outcome, Panel, Plot, Row, Table, rows_of
 from zspa.kinds.workbench import action
@@ -90,7 +90,7 @@ def _held(hold: HoldReport) -> Row:
 def _conflict(conflict: ConflictReport) -> Row:
     cells = {name: getattr(conflict, name) for name in ("table", "key", "field", "kept", "kept_by", "lost", "lost_by")}
     # As text, since a browser would round a long number.
-    exact = {side: encode(spelled(cells[side])).decode() for side in ("kept", "lost")}
+    exact = {side: to_json(cells[side]) for side in ("kept", "lost")}
     keep = Button("Keep", "resolve", {"number": conflict.id, "use_loser": False})
     question = f"Overwrite {exact['kept']} with {exact['lost']}?"
     use_lost = Button("Use the lost one", "resolve", {"number": conflict.id, "use_loser": True}, question)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from errno import EADDRINUSE
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,11 +12,16 @@ from zspa.errors import Invalid
 from zspa.kinds.findings import Finding
 from zspa.kinds.site import Place
 
+if TYPE_CHECKING:
+    from zspa.kinds.settings import KindSettings
+
 
 class Examination(msgspec.Struct, frozen=True):
     place: Place
     running: bool
     """Whether the actor runs, and so holds its own ports."""
+    others: Mapping[str, "KindSettings"] = {}
+    """The settings of the file's other actors, by name, as far as they are valid."""
 
 
 def try_ports(listens: Mapping[str, str], held: ExitStack) -> list[Finding]:

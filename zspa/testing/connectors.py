@@ -22,7 +22,7 @@ import pytest
 from zspa.agent.connectors.base import Connector, Solution, open_connector
 from zspa.agent.connectors.tables import Column, Key, Kind, Row, Selection, Table
 from zspa.agent.convert import converter
-from zspa.agent.values import decode, key_text, to_json
+from zspa.agent.values import decode, key_text, to_json, to_stored
 from zspa.errors import Unreachable
 
 __all__ = ["ConnectorContract", "Solution"]
@@ -86,7 +86,7 @@ class Rows:
         return by_key
 
     def _fitted(self, row: Row) -> Row:
-        received = decode(to_json(row).encode())
+        received = decode(to_stored(row))
         return {name: converter(self.table.columns.get(name, Column()))(value) for name, value in received.items()}
 
 
@@ -170,7 +170,7 @@ class ConnectorContract:
             as_its_kind = converter(Column(kind))
             for value in _AWKWARD[kind]:
                 [key] = rows.add(self.person() | {column: value})
-                sent_on = decode(to_json(elsewhere.get(key)).encode())[column]
+                sent_on = decode(to_stored(elsewhere.get(key)))[column]
                 assert (sent_on if kind == "text" else as_its_kind(sent_on)) == as_its_kind(value)
 
     def test_a_deleted_row_is_gone_and_deleting_it_again_is_no_error(self, rows: Rows) -> None:

@@ -101,6 +101,8 @@ class TestCsvFileFromExcel(TestNewCsvFile):
 
 
 class TestLoopbackApi(People):
+    # JSON has no bytes, so what an API gives back is the object that it was sent.
+    others: ClassVar = {kind: column for kind, column in People.others.items() if kind != "bytes"}
     many = 250
 
     @pytest.fixture
@@ -126,7 +128,7 @@ class TestLoopbackApi(People):
 class TestJsonServer(People):
     texts = ("name", "contact.email")
     # JavaScript rounds whole numbers past 2**53.
-    others: ClassVar = {kind: column for kind, column in People.others.items() if kind != "integer"}
+    others: ClassVar = {kind: column for kind, column in TestLoopbackApi.others.items() if kind != "integer"}
     many = 45
 
     @pytest.fixture

@@ -162,7 +162,7 @@ def test_mariadb_does_not_compare_each_child_with_each_parent_where_neither_has_
     erp = place("mariadb", "erp", [f"CREATE TABLE people (id {text}, email TEXT)", tables(on=text)[1]], "")
     erp.run("INSERT INTO people (id) SELECT seq FROM seq_1_to_500", "INSERT INTO notes (person) SELECT id FROM people")
     parentage = connected(erp)._families.parentage(FAMILIES, FAMILIES.children[0])
-    plan = erp.run(f"EXPLAIN {parentage.source.statements.select(parentage.to_read(('words',)), ('id',))}")
+    plan = erp.run(f"EXPLAIN {parentage.source.select(parentage.to_read(('words',)), ('id',))}")
     assert "ref" in [step[3] for step in plan]
 
 

@@ -5,6 +5,8 @@ A connector reports trouble by what it raises:
 - `Unreachable`: the solution is down, locked or busy, a listing broke off, or an export is half-written, and nothing
   was written. The agent waits and tries again. It deletes nothing and dead-letters nothing.
 - `Uncertain`: the same, but a write may have happened.
+- `Stale`: what the connector knew of a table was out of date, and nothing was written. The agent has the table
+  described again, and tries again at once.
 - `Rejected`: the solution will not take this record. It is dead-lettered with the cause, and the rest land.
 - `ConfigError`: a person must change a setting. The agent stops.
 
@@ -22,7 +24,7 @@ import msgspec
 from pydantic import ValidationError
 
 from zspa.agent.connectors.tables import Changes, Departure, Key, Row, Selection, Table, Unreadable
-from zspa.agent.values import key_text
+from zspa.agent.values import decode, key_text, to_stored
 from zspa.errors import ConfigError, Error, Unreachable
 from zspa.kinds.mistakes import WrongSetting, spell
 from zspa.kinds.settings import Settings
@@ -43,6 +45,10 @@ class Rejected(Error, code="rejected"):
 
 class Premature(Rejected, code="premature"):
     """The solution will not take a record because of another, which may yet change: a foreign or unique key."""
+
+
+class Stale(Unreachable, code="stale"):
+    """A table is not as the connector thought, say because a column has another type now."""
 
 
 class Uncertain(Unreachable, code="uncertain"):
@@ -72,6 +78,8 @@ class Solution(msgspec.Struct, frozen=True):
     """The table `[agent.NAME.options]`."""
     published: frozenset[str] = frozenset()
     """The tables whose changes the agent publishes."""
+    time_zone: str | None = None
+    """The IANA name of the zone to use in place of the solution's own."""
 
 
 class Connector(ABC):
@@ -92,6 +100,8 @@ class Connector(ABC):
     is_export: ClassVar[bool] = False
     """Whether a table is a file that is listed in one piece, and in which `find` takes `1.0` and `1` for one key."""
     takes_children: ClassVar[bool] = False
+    declares_types: ClassVar[bool] = False
+    """Whether `describe` cheaply gives each column's `declared` type, so that `check` can compare them."""
     idempotent_adds: bool = False
     """Whether adding twice under one token makes one row."""
     keeps_unlisted: ClassVar[bool] = False
@@ -139,7 +149,8 @@ class Connector(ABC):
         """Of the rows that a listing lacked, by `key_text`, those that did not merely slip between its pages."""
         found = [tuple(map(row.get, selection.key)) for row in self.find(selection, selection.key, keys)]
         if not any(part is None or isinstance(part, Unreadable) for key in found for part in key):
-            present = set(map(key_text, found))
+            # The keys come out of the ledger, where a float has become a decimal.
+            present = set(map(key_text, decode(to_stored(found))))
             return {text: "deleted" for text in map(key_text, keys) if text not in present}
         # A row came whose key cannot be read. Halving finds out which key it answers for.
         if not (half := len(keys) // 2):
@@ -149,6 +160,9 @@ class Connector(ABC):
     def transaction(self) -> AbstractContextManager[object]:
         """Surrounds the reads and writes of one batch. It commits at the end, or rolls back on an exception."""
         return nullcontext()
+
+    def check_columns(self, selection: Selection) -> None:  # noqa: B027
+        """Raise `Stale` unless the columns are still as `describe` gave them. Called first in each `transaction`."""
 
     def costs_whole_table(self, selection: Selection, match: Sequence[str]) -> bool:
         """Whether each batch, matched on these columns, reads or writes all of the table. Batches are then larger."""
@@ -179,6 +193,14 @@ class Connector(ABC):
     def remove_triggers(self) -> list[str]:
         """Take all that `changes` installed out of the solution, and return the names of what was removed."""
         return []
+
+    def former_spellings(self, selection: Selection) -> dict[str, Callable[[Any], Any]]:
+        """For each field whose values a ledger of format 1 spells otherwise, a function that gives that spelling."""
+        # Of a solution without types, only objects that look like markers are stored otherwise.
+        return dict.fromkeys(selection.columns, lambda value: value)
+
+    def rest(self) -> None:  # noqa: B027
+        """Called after each piece of work, and every second: let go of what should not be held while idle."""
 
     def folders(self) -> list[Path]:
         """Those in which it writes, for `zspa-node systemd`."""

@@ -1,6 +1,7 @@
 """How an agent and its connector speak of tables, rows and keys."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import tzinfo
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -36,11 +37,27 @@ class Column(msgspec.Struct, frozen=True):
     required: bool = False
     """A new row needs a value here: the column takes no null, and has no default."""
     zoned: bool = False
-    """A datetime keeps its time zone. Otherwise one that has a zone is stored as UTC."""
+    """A datetime keeps its time zone. Otherwise one that has a zone is stored as the time in `zone`."""
     as_text: bool = False
     """Dates and times are stored as ISO 8601 text, so text that is such already stays as it was spelled."""
     generated: bool = False
     """The solution computes it, and takes no value for it."""
+    zone: tzinfo | None = None
+    """In which times cross between this column and those that are `zoned` otherwise. None is UTC, and leaves a time
+    without a zone as it is."""
+    far_dates: bool = False
+    """It also takes, as text, dates and times that Python has no value for, such as `infinity` or `0000-00-00`."""
+    declared: str = ""
+    """Its type, in the solution's own words."""
+    size: int | None = None
+    """The most characters or bytes, a number's digits before the point, or a float's reliable digits."""
+    scale: int | None = None
+    """The digits after the point, of a number or of seconds, to which the solution rounds."""
+    unsigned: bool = False
+    exact_types: tuple[str, ...] = ()
+    """The types of `Exact` values that it takes as they are."""
+    convert: Callable[[Any], Any] | None = None
+    """Takes the place of its kind's conversion, for a type that has rules of its own. Raises `Invalid`."""
 
 
 class ForeignKey(msgspec.Struct, frozen=True):
@@ -66,11 +83,8 @@ class Table(msgspec.Struct, frozen=True):
     foreign_keys: tuple[ForeignKey, ...] = ()
     """Of a partitioned table, also those that are declared on its partitions."""
     is_view: bool = False
-
-    @property
-    def references(self) -> dict[str, str]:
-        """The table that each column points to, if it does so alone."""
-        return {one.columns[0]: one.table for one in self.foreign_keys if len(one.columns) == 1}
+    transactional: bool = True
+    """False for one that a rollback does not undo, in a solution that has transactions otherwise."""
 
 
 class Children(msgspec.Struct, frozen=True):
@@ -91,6 +105,10 @@ class Selection(msgspec.Struct, frozen=True):
     columns: tuple[str, ...]
     """Starts with the key."""
     children: tuple[Children, ...] = ()
+
+    @property
+    def tables(self) -> list[str]:
+        return [self.table, *(children.table for children in self.children)]
 
     def key_of(self, row: Row) -> Key:
         return tuple([row[column] for column in self.key])

@@ -19,7 +19,6 @@ from zspa.cli.drafting.mapping import Field, Mapping, Source, propose
 from zspa.cli.drafting.names import likely_keys, meaning, thing
 from zspa.cli.drafting.samples import Samples, fields_of, inferred_schema
 from zspa.cli.drafting.site import plain_name
-from zspa.cli.drafting.survey import describe
 from zspa.cli.drafting.text import Value, comment, receive_block, setting, switched_off
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.output import json_option, show_json
@@ -154,7 +153,7 @@ def _describe(solution: Solution, name: str, fields: list[Field]) -> Relations:
     # Not through the agent, which may not start until it has the very block that is being learnt.
     with closing(open_connector(solution)) as connector:
         names = connector.tables()
-        if (table := describe(connector, name)) is None:
+        if (table := connector.describe(name)) is None:
             raise Invalid(f"the solution of {solution.agent} has no table {name!r}; {suggest(name, names)}")
         if not table.columns:
             table = Table({field.name: Column() for field in fields}, table.key, open=True)
@@ -163,7 +162,7 @@ def _describe(solution: Solution, name: str, fields: list[Field]) -> Relations:
         stems = {thing(id_stem(column) or column) for column in table.columns}
         parents |= {other for other in names if thing(other) in stems}
         for parent in parents - {name}:
-            tables[parent] = describe(connector, parent) or Table()
+            tables[parent] = connector.describe(parent) or Table()
     return Relations(tables)
 
 

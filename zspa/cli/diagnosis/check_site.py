@@ -140,7 +140,8 @@ class SiteCheck:
         return actor not in blocked
 
     async def _examine(self, site: Site, actor: str, running: bool) -> None:
-        examination = Examination(Place(site, actor, ""), running)
+        others = {name: self._configuration.settings(name) for name in site.residents if name != actor}
+        examination = Examination(Place(site, actor, ""), running, others)
         self._add(actor, *await examined(self._configuration.settings(actor), examination, self._patience))
 
     async def _ask(self, operator: Operator, actor: str) -> bool:

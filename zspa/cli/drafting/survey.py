@@ -29,21 +29,12 @@ class Side(msgspec.Struct, frozen=True):
     """By table, the cause."""
 
 
-def describe(connector: Connector, name: str) -> Table | None:
-    table = connector.describe(name)
-    if table and not table.reuses_keys and connector.solution.url.lower().startswith("sqlite"):
-        # SQLite lets a primary key be null, but an agent cannot use such a row.
-        key_columns = {column: replace(table.columns[column], required=True) for column in table.key}
-        return replace(table, columns=table.columns | key_columns)
-    return table
-
-
 def describe_all(connector: Connector) -> tuple[dict[str, Table], dict[str, str]]:
     """Its tables, and the cause for each that cannot be described, such as a view of a table that is gone."""
     tables, errors = {}, {}
     for name in connector.tables():
         try:
-            tables[name] = describe(connector, name) or Table()
+            tables[name] = connector.describe(name) or Table()
         except Error as error:
             tables[name], errors[name] = Table(), error
     if errors and len(errors) == len(tables):

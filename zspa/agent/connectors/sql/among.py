@@ -26,6 +26,7 @@ def selects_among(
     most = PAGE_ROWS if len(by) == 1 else _COMPOSITE_PAGE
     if scanning:
         most = min(_VALUES_PER_SCAN, _MOST_PARAMETERS // len(by))
+    wanted = statements.parameters(by, wanted)
     for start in range(0, len(wanted), most):
         page = wanted[start : start + most]
         # Few lengths, so that few statements are compiled.

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -131,6 +131,11 @@ class SqlExaminer(Examiner):
             yield Finding("no-right", use.subject, "the database is read-only for this user", advice)
         for (sequence,) in self._query(_CLOSED_SEQUENCES, table, list(use.added)) if use.added else ():
             yield self._grant(use, f"USAGE ON SEQUENCE {sequence}")
+        types = self._tables[use.read.table].statements.types
+        for sequence in filter(None, (types[column].sequence for column in use.added)):
+            # The agent writes this column itself, and so must move the sequence past its values.
+            if not self._query("SELECT has_sequence_privilege(%s, 'UPDATE')", sequence)[0][0]:
+                yield self._grant(use, f"SELECT, UPDATE ON SEQUENCE {sequence}")
         if use.triggers:
             installed, may_trigger, may_create, schema = self._query(_TRIGGER_RIGHTS, table, table)[0]
             if not (installed or may_trigger):
@@ -154,18 +159,20 @@ class SqlExaminer(Examiner):
         advice = f"have the database's administrator run: GRANT {rights} TO {grantee};"
         return Finding("no-right", use.subject, f"the user {parts[0]} lacks {rights}", advice)
 
-    def _connected(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
         """On a connection that never commits."""
-        with self._session.explained():
-            self._connection = self._session.connect()
-        return closing(self._connection)
+        self._connection = self._session.connect()
+        try:
+            yield
+        finally:
+            self._database.disconnect(self._connection)
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._session.explained():
+        with self._session.explained(), closing(self._connection.cursor()) as cursor:
             try:
-                cursor = self._connection.cursor()
-                cursor.execute(sql, parameters)
-                return list(cursor.fetchall())
+                self._database.begin(cursor, writing=False)
+                return self._database.fetch(cursor, sql, parameters)
             finally:
                 self._connection.rollback()
 

@@ -1,26 +1,30 @@
 """A SQLAlchemy URL. A table is a table or a view."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from zspa.agent.connectors.base import Connector, Solution
+from zspa.agent.connectors.base import Connector, Faulted, Premature, Rejected, Solution
 from zspa.agent.connectors.sql.catalogue import Catalogue
 from zspa.agent.connectors.sql.check import SqlExaminer
 from zspa.agent.connectors.sql.databases import SQLite
+from zspa.agent.connectors.sql.databases.base import Listing
 from zspa.agent.connectors.sql.families import Families, Move, without_children
 from zspa.agent.connectors.sql.listing import SqlListing
 from zspa.agent.connectors.sql.rows import SqlRows
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.triggers import change_log
 from zspa.agent.connectors.tables import Changes, Key, Row, Selection, Table
-from zspa.errors import ConfigError
+from zspa.errors import ConfigError, Unreachable
 
 
 class SqlConnector(Connector):
     transactional = True
     exact_listings = True
     takes_children = True
+    declares_types = True
 
     def __init__(self, solution: Solution) -> None:
         super().__init__(solution)
@@ -30,13 +34,34 @@ class SqlConnector(Connector):
         self._tables = Catalogue(self._session)
         self._rows = SqlRows(self._session)
         self._families = Families(self._session, self._tables, self._rows)
-        self._listing = SqlListing(self._session, self._tables, self._families)
+        self._listing = SqlListing(self._session, self._tables, self._rows, self._families)
+        self._lone_record: tuple[Selection, Row] | None = None
+        """The values with which the open transaction last wrote or searched, if they were those of one record."""
+        self._quiet: dict[str, object] = {}
+        """For each table with triggers, the database's idle fingerprint when its log was last found empty."""
 
     def close(self) -> None:
         self._session.close()
 
-    def transaction(self) -> AbstractContextManager[object]:
-        return self._session.transaction(writing=True)
+    def rest(self) -> None:
+        self._session.rest()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._lone_record = None
+        try:
+            with self._session.transaction(writing=True):
+                yield
+        except Premature:
+            raise
+        except Rejected as error:
+            if self._lone_record and (column := self._refusing_column(*self._lone_record)):
+                raise Rejected(f"{column}: {error}") from None
+            raise
+
+    def check_columns(self, selection: Selection) -> None:
+        with self._session.transaction():
+            self._tables.check(selection)
 
     def folders(self) -> list[Path]:
         # SQLite keeps its journal beside the file.
@@ -55,19 +80,31 @@ class SqlConnector(Connector):
         return self._listing.pages(selection)
 
     def find(self, selection: Selection, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[Row]:
-        table = self._tables[selection.table]
-        with self._session.transaction():
-            return self._families.attach(selection, self._rows.find(table, selection.columns, columns, wanted))
+        if columns == selection.key and not self._session.is_in_transaction:
+            return self._listing.find_with_care(selection, wanted)
+        try:
+            return self._listing.find(selection, columns, wanted)
+        except Rejected as error:
+            raise Rejected(f"searching by {', '.join(columns)}: {error}") from None
 
     def costs_whole_table(self, selection: Selection, match: Sequence[str]) -> bool:
         return any(map(self._tables[selection.table].needs_scan, filter(None, (selection.key, match))))
 
     def add_rows(self, selection: Selection, rows: Sequence[Row], tokens: Sequence[str]) -> list[Key]:
-        keys = self._rows.insert(self._tables[selection.table], selection.key, without_children(selection, rows))
-        self._families.write(selection, list(zip(keys, rows, strict=True)), new=True)
+        table = self._tables[selection.table]
+        self._lone_record = (selection, rows[0]) if len(rows) == 1 else None
+        keys = self._rows.insert(table, selection.key, without_children(selection, rows))
+        try:
+            self._families.write(selection, list(zip(keys, rows, strict=True)), new=True)
+        except Rejected:
+            # A rollback would leave some of the record behind, to be doubled when it is tried again.
+            if not all(self._tables[name].described.transactional for name in selection.tables):
+                self.delete_rows(selection, keys)
+            raise
         return keys
 
     def update_rows(self, selection: Selection, updates: Sequence[tuple[Key, Row]]) -> None:
+        self._lone_record = (selection, updates[0][1]) if len(updates) == 1 else None
         if moving := selection.children and [key for key, row in updates if _key_after(selection, key, row) != key]:
             moves = self._families.to_move(selection, moving)
             # One at a time, since a key that one gives up may be the next one's new key.
@@ -78,17 +115,33 @@ class SqlConnector(Connector):
 
     def delete_rows(self, selection: Selection, keys: Sequence[Key]) -> None:
         self._families.delete(selection, keys)
-        self._rows.delete(self._tables[selection.table], selection.key, keys)
+        self._rows.delete(self._tables[selection.table], selection.key, keys, is_key=True)
 
     def fingerprint(self, selection: Selection) -> object:
         parts = [(selection.table, selection.columns), *[(c.table, c.on + c.columns) for c in selection.children]]
-        if any(self._tables[name].is_view for name, _ in parts):
+        tables = [(self._tables[name], columns) for name, columns in parts]
+        if any(table.described.is_view for table, _ in tables):
             # A view may change with the time of day alone.
             return None
-        listings = [(self._tables[name].statements.select(columns), len(columns)) for name, columns in parts]
-        with self._session.transaction():
-            found = self._database.fingerprint(self._session.query, listings)
-        return found and (self._session.generation, found)
+        # What could not be read may be readable the next time, though nothing has changed.
+        if not self._database.stays_connected and not self._session.is_connected:
+            found = self._database.idle_fingerprint(patient=True)
+            return found and (self._listing.unreadable, found)
+        listings = [Listing(table.statements.select(columns), len(columns), table.path) for table, columns in tables]
+        try:
+            with self._session.transaction():
+                found = self._database.fingerprint(self._session.query, listings)
+        except (Rejected, Faulted):
+            # The listing will find out whether a row is at fault.
+            return None
+        return found and (self._listing.unreadable, self._session.generation, found)
+
+    def former_spellings(self, selection: Selection) -> dict[str, Callable[[Any], Any]]:
+        spellings = self._former_spellings(selection.table, selection.columns)
+        for children in selection.children:
+            if own := self._former_spellings(children.table, children.columns):
+                spellings[children.name] = partial(_former_children, own)
+        return spellings
 
     def changes(self, selection: Selection, since: str | None) -> Changes:
         if self._log is None:
@@ -96,11 +149,15 @@ class SqlConnector(Connector):
         watched = [(selection.table, selection.key, selection.columns)]
         watched += [(children.table, children.on, children.on + children.columns) for children in selection.children]
         sources = [(self._tables[name], key, columns) for name, key, columns in watched]
-        if any(table.is_view for table, _, _ in sources):
+        if any(table.described.is_view for table, _, _ in sources):
             raise ConfigError('capture = "triggers" cannot watch a view; remove the setting')
-        return self._log.changes(
-            selection.table, [(t.schema, t.name, key, columns) for t, key, columns in sources], since
-        )
+        idle = None if self._session.is_connected else self._database.idle_fingerprint(patient=False)
+        if idle and since and self._quiet.get(selection.table) == (idle, since):
+            return Changes([], since)
+        named = [(table.schema, table.name, key, columns) for table, key, columns in sources]
+        found = self._log.changes(selection.table, named, since)
+        self._quiet[selection.table] = (idle, since) if found.keys == [] else None
+        return found
 
     def forget_changes(self, selection: Selection) -> None:
         if self._log:
@@ -109,9 +166,26 @@ class SqlConnector(Connector):
     def remove_triggers(self) -> list[str]:
         return self._log.remove() if self._log else []
 
+    def _former_spellings(self, table: str, columns: Sequence[str]) -> dict[str, Callable[[Any], Any]]:
+        types = self._tables[table].statements.types
+        return {column: former for column in columns if (former := types[column].former)}
+
+    def _refusing_column(self, selection: Selection, record: Row) -> str | None:
+        """PostgreSQL says that a value is too long or malformed, but not which. So each is tried on its type."""
+        rows = [("", selection.table, without_children(selection, [record])[0])]
+        rows += [(f"{one.name}.", one.table, child) for one in selection.children for child in record.get(one.name, ())]
+        with suppress(Unreachable):
+            for prefix, name, row in rows:
+                table = self._tables[name]
+                [parameters] = table.statements.parameters(tuple(row), [tuple(row.values())])
+                for column, parameter in zip(row, parameters, strict=True):
+                    if self._database.refuses(self._session.query, table.described.columns[column], parameter):
+                        return prefix + column
+        return None
+
     def _update_parents(self, selection: Selection, updates: Sequence[tuple[Key, Row]]) -> None:
         keys, own = [key for key, _ in updates], without_children(selection, [row for _, row in updates])
-        self._rows.update(self._tables[selection.table], selection.key, list(zip(keys, own, strict=True)))
+        self._rows.update(self._tables[selection.table], selection.key, list(zip(keys, own, strict=True)), is_key=True)
 
     def _update_with_key(self, selection: Selection, key: Key, row: Row, moves: Iterator[Move]) -> Key:
         after = _key_after(selection, key, row)
@@ -123,6 +197,16 @@ class SqlConnector(Connector):
                 after = selection.key_of(stored)
             self._families.move(families, after)
         return after
+
+
+def _former_children(spellings: dict[str, Callable[[Any], Any]], children: list[Row]) -> list[Row]:
+    return [
+        {
+            name: spellings[name](value) if name in spellings and value is not None else value
+            for name, value in row.items()
+        }
+        for row in children
+    ]
 
 
 def _key_after(selection: Selection, key: Key, update: Row) -> Key:

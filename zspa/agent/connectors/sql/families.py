@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from zspa.agent.connectors.base import Rejected
-from zspa.agent.connectors.sql.catalogue import Catalogue, SqlTable
+from zspa.agent.connectors.sql.catalogue import Catalogue, SqlTable, named
 from zspa.agent.connectors.sql.differences import differences
 from zspa.agent.connectors.sql.parentage import Parentage
 from zspa.agent.connectors.sql.rows import SqlRows
@@ -52,7 +52,7 @@ class Families:
             if not new:
                 given = self._make_room(self.parentage(selection, children), given)
             rows = [child | dict(zip(children.on, key, strict=True)) for key, family in given for child in family]
-            self._rows.insert(self._tables[children.table], (), rows)
+            self._rows.insert(self._tables[children.table], (), rows, children.on)
 
     def delete(self, selection: Selection, parents: Sequence[Key]) -> None:
         for children in selection.children:
@@ -69,13 +69,13 @@ class Families:
         """A foreign key may have done so already."""
         for parentage, (by, found) in families:
             values = dict(zip(parentage.on, parent, strict=True))
-            self._rows.update(parentage.table, by, [(address, values) for address in found])
+            self._rows.update(parentage.table, by, [(address, values) for address in found], is_key=False)
 
     def _find(self, parentage: Parentage, columns: Columns, parents: Sequence[Key], order: Columns) -> list[list[Row]]:
         """The children of each of `parents`."""
         read, wanted = parentage.to_read(columns), parentage.to_ask_for(parents)
         fetched = self._rows.fetch(parentage.table, read, parentage.on, wanted, order, parentage.join)
-        return _grouped(parents, parentage.with_parents(columns, parentage.source.named(read, fetched)))
+        return _grouped(parents, parentage.with_parents(columns, named(read, fetched)))
 
     def _identified(self, parentage: Parentage, parents: Sequence[Key]) -> list[list[Row]]:
         return self._find(parentage, parentage.table.described.key + parentage.on, parents, ())
@@ -101,7 +101,8 @@ class Families:
         rows = list(chain.from_iterable(self._identified(parentage, parents)))
         # Siblings that refer to each other must go in one statement. Without an index, each would scan.
         together = None if parentage.table.needs_scan(parentage.on) else self._by_spelling(parentage, rows)
-        self._rows.delete(parentage.table, *(together or self._addresses(parentage, rows)))
+        by, found = together or self._addresses(parentage, rows)
+        self._rows.delete(parentage.table, by, found, is_key=by == parentage.table.described.key)
 
     def _make_room(self, parentage: Parentage, given: list[tuple[Key, list[Row]]]) -> list[tuple[Key, list[Row]]]:
         """Delete the children that changed or went, and return those to add. The others keep their rows."""
@@ -116,14 +117,14 @@ class Families:
             unwanted, lacking = differences(present, family)
             gone += [tuple(row[column] for column in key) for row in unwanted]
             missing.append((parent, lacking))
-        self._rows.delete(parentage.table, key, gone)
+        self._rows.delete(parentage.table, key, gone, is_key=True)
         return missing
 
 
 def order_of(table: SqlTable, children: Children) -> Columns:
-    """Empty if the database cannot be asked for one: PostgreSQL does not sort JSON."""
-    has_json = any(table.described.columns[column].kind == "json" for column in children.columns)
-    return table.described.key or (() if has_json else children.columns)
+    """Empty if the database cannot be asked for one: PostgreSQL does not sort JSON or points."""
+    is_sortable = all(table.statements.types[column].is_sortable for column in children.columns)
+    return table.described.key or (children.columns if is_sortable else ())
 
 
 def without_children(selection: Selection, rows: Sequence[Row]) -> Sequence[Row]:

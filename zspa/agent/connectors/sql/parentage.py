@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-import msgspec
-
 from zspa.agent.connectors.sql.catalogue import SqlTable
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.spool import Child
@@ -21,13 +19,13 @@ class Parentage:
     def __init__(self, session: Session, parent: SqlTable, key: Columns, table: SqlTable, on: Columns) -> None:
         self.table, self.on = table, on
         self.join: Join | None = None
-        self.source, self._holders = table, on
+        self.source, self._holders = table.statements, on
         """What to read children from, and its columns that hold their parent's key."""
         self._converters = []
         columns = [table.described.columns[name] for name in on]
         if all(column.kind == "integer" for column in (*columns, *[parent.described.columns[name] for name in key])):
             return
-        both = (f"{one.statements.select(names)} WHERE 1 = 0" for one, names in ((parent, key), (table, on)))
+        both = (f"{one.statements.untyped.select(names)} WHERE 1 = 0" for one, names in ((parent, key), (table, on)))
         with session.transaction() as cursor:
             # Unlike a join, a union shows a clash of collations even while the tables are empty.
             is_comparable = session.database.can_compare(cursor, " UNION ".join(both))
@@ -36,10 +34,7 @@ class Parentage:
             return
         self.join = Join(parent.statements, key, on, parent.needs_scan(key), table.needs_scan(on), parent.long)
         self._holders = self.join.holders
-        readers = {name: parent.readers[k] for name, k in zip(self._holders, key, strict=True) if k in parent.readers}
-        self.source = msgspec.structs.replace(
-            table, statements=table.statements.joined(self.join), readers=table.readers | readers
-        )
+        self.source = table.statements.joined(self.join)
 
     def to_ask_for(self, parents: Sequence[Key]) -> list[Key]:
         """Each only once, or its children could come twice."""

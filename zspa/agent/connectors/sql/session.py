@@ -1,15 +1,19 @@
 """One connection to a SQL database, made again after any trouble."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
-from zspa.agent.connectors.base import Rejected, Solution
+from zspa.agent.connectors.base import Faulted, Rejected, Solution
 from zspa.agent.connectors.sql.databases import database_for
 from zspa.agent.connectors.tables import Key
 from zspa.errors import ConfigError, Unreachable
+
+_LINGER_SECONDS = 1
 
 
 class Session:
@@ -17,7 +21,7 @@ class Session:
         try:
             url = sa.make_url(solution.url)
             url = url.set(drivername="postgresql") if url.drivername == "postgres" else url
-            self.database = database_for(url)
+            self.database = database_for(url, solution.time_zone)
             self.engine = self.database.engine(url, solution.base)
         except ImportError as error:
             raise ConfigError(f"solution: {error}; install {self.database.extra}") from None
@@ -29,33 +33,64 @@ class Session:
             ) from None
         self.generation = 0
         """Counts connections."""
+        self.transactions = 0
+        """Counts those that have begun."""
         self.is_writing = False
         """Whether the open transaction is one for writing."""
         self._connection: Any = None
         self._driver_error = self.engine.dialect.loaded_dbapi.Error
         self._depth = 0
+        self._lingering_since = -math.inf
         self._undoings: list[Callable[[], None]] = []
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._depth > 0
+
     def connect(self) -> Any:
-        connection = self.engine.raw_connection()
-        self.database.prepare(connection)
+        """A further connection. Give it to `database.disconnect` afterwards."""
+        with self.explained(about_no_record=True):
+            connection = self.engine.raw_connection()
+            try:
+                self.database.prepare(connection)
+            except BaseException:
+                connection.invalidate()
+                raise
         return connection
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            connection.invalidate()
+            self.database.disconnect(connection)
+
+    def linger(self) -> None:
+        """Keep the connection for a next transaction that comes soon, even where we otherwise let go at once."""
+        self._lingering_since = time.monotonic()
+
+    def rest(self) -> None:
+        is_lingering = time.monotonic() - self._lingering_since < _LINGER_SECONDS
+        if not (self.database.stays_connected or is_lingering or self._depth):
+            self.close()
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Turns the driver's exceptions into ours."""
+    def explained(self, *, about_no_record: bool = False) -> Iterator[None]:
+        """Turns the driver's exceptions into ours. One that can be `about_no_record` is an outage, whatever it says."""
         try:
-            yield
-        except (OverflowError, UnicodeEncodeError) as error:
-            raise Rejected(f"a value does not fit: {error}") from None
-        except (self._driver_error, sa.exc.DBAPIError) as error:
-            cause = getattr(error, "orig", None) or error
-            raise self.database.failure(cause, " ".join(str(cause).split())) from None
+            try:
+                yield
+            except (OverflowError, UnicodeError) as error:
+                raise Rejected(f"a value does not fit: {error}") from None
+            except (self._driver_error, sa.exc.DBAPIError) as error:
+                cause = getattr(error, "orig", None) or error
+                raise self.database.failure(cause, " ".join(str(cause).split())) from None
+        except (Rejected, Faulted) as error:
+            if about_no_record:
+                raise Unreachable(str(error)) from None
+            raise
 
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[Any]:
@@ -65,24 +100,44 @@ class Session:
                 yield cursor
             return
         self._depth += 1
-        self.is_writing = writing
+        self.transactions += 1
+        self.is_writing, began = writing, time.monotonic()
         try:
-            with self.explained(), self._closing(self._connected().cursor()) as cursor:
-                for statement in self.database.begin_writing if writing else self.database.begin_reading:
-                    cursor.execute(statement)
+            with self.explained(), self._closing(self._begin(writing)) as cursor:
                 yield cursor
-                self._connection.commit()
+                self.database.commit(self._connection)
         except BaseException as error:
-            with suppress(self._driver_error, AttributeError):
-                self._connection.rollback()
-            for undo in self._undoings:
-                undo()
-            if isinstance(error, Unreachable):
-                self.close()
+            self._roll_back(error)
             raise
         finally:
             self._depth -= 1
             self._undoings.clear()
+            if self._lingering_since >= began:
+                self.linger()
+            self.rest()
+
+    def _begin(self, writing: bool) -> Any:
+        if self._connection is not None and self.database.is_outdated():
+            self.close()
+        if self._connection is None:
+            self._connection = self.connect()
+            self.generation += 1
+        with self.explained(about_no_record=True), self._closing(self._connection.cursor()) as cursor:
+            self.database.begin(cursor, writing=writing)
+            return self._connection.cursor()
+
+    def _roll_back(self, error: BaseException) -> None:
+        # After text that it could not decode, a driver may be in the middle of an answer.
+        is_sound = self.is_connected and not isinstance(getattr(error, "occasion", None), UnicodeDecodeError)
+        try:
+            if is_sound:
+                self._connection.rollback()
+        except self._driver_error:
+            is_sound = False
+        for undo in self._undoings:
+            undo()
+        if isinstance(error, Unreachable) or not is_sound:
+            self.close()
 
     def on_rollback(self, undo: Callable[[], None]) -> None:
         """It is called if the open transaction does not commit."""
@@ -94,11 +149,14 @@ class Session:
 
     def query(self, sql: str, parameters: Key = ()) -> list[Any]:
         with self.transaction() as cursor:
-            return self.database.fetch(cursor, sql, self.database.bound([parameters])[0])
+            [[bound]] = self.database.runs(cursor, [parameters])
+            return self.database.fetch(cursor, sql, bound)
 
-    def run_many(self, sql: str, rows: list[Key]) -> None:
+    def write_each(self, sql: str, rows: list[Key]) -> list[int]:
+        """Returns how many rows the statement has touched with each row of parameters."""
         with self.transaction(writing=True) as cursor:
-            cursor.executemany(sql, self.database.bound(rows))
+            runs = self.database.runs(cursor, rows) if rows else ()
+            return [count for run in runs for count in self.database.write_each(cursor, sql, run)]
 
     @contextmanager
     def _closing(self, cursor: Any) -> Iterator[Any]:
@@ -108,11 +166,3 @@ class Session:
         finally:
             with suppress(self._driver_error):
                 cursor.close()
-
-    def _connected(self) -> Any:
-        if self.database.is_replaced():
-            self.close()
-        if self._connection is None:
-            self._connection = self.connect()
-            self.generation += 1
-        return self._connection

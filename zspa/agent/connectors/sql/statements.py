@@ -4,13 +4,16 @@ The connector runs the text on the driver's own cursor. Going through Core for e
 Parameters are positional, in the order in which each method names their columns.
 """
 
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from zspa.agent.connectors.sql.column_types import Types, parameter_rows, read_rows
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.connectors.tables import Columns
+from zspa.agent.connectors.tables import Columns, Key
 
 
 class Join(NamedTuple):
@@ -30,14 +33,46 @@ class Join(NamedTuple):
 
 
 class Statements:
-    def __init__(self, session: Session, schema: str | None, name: str, join: Join | None = None) -> None:
-        self._dialect, self._database = session.engine.dialect, session.database
+    def __init__(
+        self,
+        session: Session,
+        schema: str | None,
+        name: str,
+        types: Types,
+        modifier: str = "",
+        join: Join | None = None,
+    ) -> None:
+        """A `modifier` follows the words INSERT and UPDATE."""
+        self._session, self._dialect, self._database = session, session.engine.dialect, session.database
+        self.types = types
         self._join = join
         self._schema = schema
         self._name = name
+        self._modifiers = [modifier] if modifier else []
         self._remembered = lru_cache(maxsize=256)(lambda build, *arguments: self._text(build(*arguments)))
-        self.joined = lru_cache(maxsize=16)(partial(Statements, session, schema, name))
-        """Takes a `Join`, and gives statements that only select."""
+        self.joined = lru_cache(maxsize=16)(self._joined)
+
+    def _joined(self, join: Join) -> "Statements":
+        """Statements that only select."""
+        holders = {holder: join.parent.types[key] for holder, key in zip(join.holders, join.key, strict=True)}
+        return Statements(self._session, self._schema, self._name, {**self.types, **holders}, join=join)
+
+    @cached_property
+    def untyped(self) -> "Statements":
+        """Statements that select the columns themselves, for use inside the server."""
+        types = {name: replace(one, select=None) for name, one in self.types.items()}
+        return Statements(self._session, self._schema, self._name, types)
+
+    def read(self, columns: Columns, fetched: Sequence[Key]) -> Sequence[Key]:
+        """The values in what a select of `columns` has returned."""
+        return read_rows(self.types, columns, fetched)
+
+    def parameters(self, columns: Columns, rows: Sequence[Key]) -> list[Key]:
+        return parameter_rows(self.types, columns, rows)
+
+    def touch(self) -> str:
+        """Reads nothing, but keeps others from altering the table until the transaction ends."""
+        return self._remembered(self._touch)
 
     def select(self, columns: Columns, order: Columns = (), after: bool = False, limit: int | None = None) -> str:
         """With `after`, it takes the values of `order` beyond which to start."""
@@ -56,42 +91,46 @@ class Statements:
     def delete(self, by: Columns) -> str:
         return self._remembered(self._delete, by)
 
+    def _touch(self) -> Any:
+        return sa.select(sa.literal_column("1")).select_from(self._table()).where(sa.text("1 = 0"))
+
     def _select(self, columns: Columns, order: Columns, after: bool, limit: int | None) -> Any:
         table = self._source(*columns, *order)
-        query = sa.select(*table.c[columns]).order_by(*[table.c[name] for name in order])
+        query = sa.select(*self._selected(table, columns)).order_by(*[table.c[name] for name in order])
         if after:
-            query = query.where(sa.tuple_(*table.c[order]) > sa.tuple_(*[self._blank() for _ in order]))
+            query = query.where(sa.tuple_(*table.c[order]) > sa.tuple_(*map(self._blank, order)))
         return query if limit is None else query.suffix_with(f"LIMIT {limit}")
 
     def _select_among(self, columns: Columns, by: Columns, count: int, order: Columns, scanning: bool) -> Any:
         table = self._source(*columns, *by, *order)
         wanted: sa.ColumnElement[Any]
         if len(by) == 1:
-            wanted = table.c[by[0]].in_([self._blank() for _ in range(count)])
+            wanted = table.c[by[0]].in_([self._blank(by[0]) for _ in range(count)])
         elif scanning or self._database.prefers_row_lists:
             compared = [table.c[name] for name in by]
-            rows = ", ".join([f"({', '.join(_BLANK * len(by))})"] * count)
+            rows = ", ".join([f"({', '.join(self._blank(name).name for name in by)})"] * count)
             wanted = sa.tuple_(*compared).op("IN")(self._database.row_list(compared, sa.literal_column(rows)))
         else:
             # SQLite uses no index for `(a, b) IN (VALUES ...)`.
             wanted = sa.or_(*[self._equal(table, by) for _ in range(count)])
-        return sa.select(*table.c[columns]).where(wanted).order_by(*[table.c[name] for name in order])
+        return sa.select(*self._selected(table, columns)).where(wanted).order_by(*[table.c[name] for name in order])
 
     def _insert(self, columns: Columns, returning: Columns) -> Any:
         table = self._table(*columns, *returning)
-        insert = sa.insert(table).values({name: self._blank() for name in columns})
-        return insert.returning(*table.c[returning]) if returning else insert
+        insert = sa.insert(table).prefix_with(*self._modifiers).values({name: self._blank(name) for name in columns})
+        return insert.returning(*self._selected(table, returning)) if returning else insert
 
     def _update(self, columns: Columns, by: Columns) -> Any:
         table = self._table(*columns, *by)
-        return sa.update(table).values({name: self._blank() for name in columns}).where(self._equal(table, by))
+        update = sa.update(table).prefix_with(*self._modifiers).where(self._equal(table, by))
+        return update.values({name: self._blank(name) for name in columns})
 
     def _delete(self, by: Columns) -> Any:
         table = self._table(*by)
         return sa.delete(table).where(self._equal(table, by))
 
     def _equal(self, table: sa.FromClause, columns: Columns) -> sa.ColumnElement[bool]:
-        return sa.and_(*[table.c[name] == self._blank() for name in columns])
+        return sa.and_(*[table.c[name] == self._blank(name) for name in columns])
 
     def _source(self, *columns: str) -> sa.FromClause:
         if not (join := self._join):
@@ -112,11 +151,20 @@ class Statements:
         named: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(name, True)) for name in dict.fromkeys(columns)]
         return sa.table(sa.quoted_name(self._name, True), *named, schema=self._schema)
 
-    def _blank(self) -> sa.ColumnElement[Any]:
-        return sa.column(_BLANK, is_literal=True)
+    def _selected(self, table: sa.FromClause, columns: Columns) -> list[sa.ColumnElement[Any]]:
+        selects = [self.types[name].select if name in self.types else None for name in columns]
+        return [select(one) if select else one for select, one in zip(selects, table.c[columns], strict=True)]
+
+    def _blank(self, column: str) -> sa.ColumnClause[Any]:
+        cast = self.types[column].cast if column in self.types else ""
+        return sa.literal_column(f"CAST({_BLANK} AS {cast})" if cast else _BLANK)
 
     def _text(self, statement: sa.ClauseElement) -> str:
         text = str(statement.compile(dialect=self._dialect))
+        if isinstance(statement, sa.Insert) and self._database.before_values and _BLANK in text:
+            # Names may hold any text, so it is found from the first parameter backwards.
+            at = text.rindex(" VALUES (", 0, text.index(_BLANK))
+            text = f"{text[:at]} {self._database.before_values}{text[at:]}"
         return text.replace(_BLANK, "?" if self._dialect.paramstyle == "qmark" else "%s")
 
 

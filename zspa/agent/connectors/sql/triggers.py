@@ -61,7 +61,7 @@ class ChangeLog(ABC):
     def forget(self, table: str) -> None:
         if read := self._read.pop(table, None):
             # Row by row: a transaction that commits late leaves a lower number than those that we have read.
-            self._session.run_many(f"DELETE FROM {read[0]} WHERE number = {self.blank}", read[1])
+            self._session.write_each(f"DELETE FROM {read[0]} WHERE number = {self.blank}", read[1])
 
     def remove(self, prefix: str = "") -> list[str]:
         with self._session.transaction(writing=True):
@@ -94,7 +94,7 @@ class ChangeLog(ABC):
 
     def _mark(self, log: str) -> str:
         mark = os.urandom(8).hex()
-        self._session.run_many(f"INSERT INTO {log} (mark) VALUES ({self.blank})", [(mark,)])
+        self._session.write_each(f"INSERT INTO {log} (mark) VALUES ({self.blank})", [(mark,)])
         return mark
 
     def _shape(self, sources: Sequence[Source]) -> object:

@@ -10,6 +10,6 @@ from zspa.agent.connectors.sql.databases.sqlite import SQLite
 __all__ = ["Database", "MariaDB", "PostgreSQL", "SQLite", "database_for"]
 
 
-def database_for(url: sa.URL) -> Database:
+def database_for(url: sa.URL, time_zone: str | None) -> Database:
     known = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MariaDB, "mariadb": MariaDB}
-    return known.get(url.get_backend_name(), Database)()
+    return known.get(url.get_backend_name(), Database)(time_zone)

@@ -50,11 +50,12 @@ class SearchCopies:
         if not table.described.key or (count < LOAD_FROM_VALUES and name not in self._copies):
             return None
         self._check_version()
+        self._session.linger()
         if name not in self._copies:
             self._scans[name] += 1
             if self._scans[name] <= SCANS_PER_COPY or not self._may_copy(table):
                 return None
-            copy = Copy(name, table, by, Statements(self._session, self.schema, name))
+            copy = Copy(name, table, by, Statements(self._session, self.schema, name, table.statements.types))
             # One that was void may be there still, or again after a rollback.
             self._drop(name)
             self._make(copy)

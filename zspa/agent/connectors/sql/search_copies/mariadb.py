@@ -45,7 +45,7 @@ class MariaDBCopies(ServerCopies):
         # An index that is added afterwards would commit the transaction.
         self._run(
             f"CREATE TEMPORARY TABLE {copy.name} (PRIMARY KEY ({self._listed(table.described.key)}), KEY ({by})) "
-            f"ENGINE = InnoDB {table.statements.select(copy.columns)}"
+            f"ENGINE = InnoDB {table.statements.untyped.select(copy.columns)}"
         )
 
     def _drop(self, name: str) -> None:
@@ -55,12 +55,13 @@ class MariaDBCopies(ServerCopies):
         return self._own_count("EXECUTED_TRIGGERS")
 
     def _own_count(self, *names: str) -> int:
-        counts = self._session.query("SHOW SESSION STATUS WHERE variable_name IN %s", (names,))
+        blanks = ", ".join(["%s"] * len(names))
+        counts = self._session.query(f"SHOW SESSION STATUS WHERE variable_name IN ({blanks})", names)
         return sum(int(count) for _, count in counts)
 
     def _is_explained(self, copy: Copy, table: SqlTable, count: int, counted: int) -> bool:
         # No trigger may write to the table whose statement fired it.
-        may_be_alias = table.is_view or table.name.casefold() == copy.table.name.casefold()
+        may_be_alias = table.described.is_view or table.name.casefold() == copy.table.name.casefold()
         return copy.is_of(table) or not (counted or may_be_alias)
 
     def _upsert(self, copy: Copy, rows: str) -> str:

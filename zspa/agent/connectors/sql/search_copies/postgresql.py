@@ -22,7 +22,7 @@ class PostgreSQLCopies(ServerCopies):
 
     def _others_writes(self) -> object:
         """Counts the transactions that have ended. Only those that write have a number."""
-        # Behind a pooler the process changes, and each has temporary tables of its own.
+        # Behind a pooler that we cannot recognise the process changes, and each has temporary tables of its own.
         [(process, snapshot)] = self._session.query("SELECT pg_backend_pid(), txid_current_snapshot()::text")
         _, end, running = snapshot.split(":")
         ours = self._claimed - (self._last_claimed >= int(end))
@@ -33,7 +33,8 @@ class PostgreSQLCopies(ServerCopies):
         self._claimed, self._last_claimed = self._claimed + (number != self._last_claimed), number
 
     def _is_allowed(self, table: SqlTable) -> bool:
-        return bool(self._session.query(_IS_ALLOWED, (table.path,))[0][0])
+        # Behind a pooler, other clients would come upon the copy.
+        return not self._session.database.is_pooled and bool(self._session.query(_IS_ALLOWED, (table.path,))[0][0])
 
     def _make(self, copy: Copy) -> None:
         self._claim_transaction()

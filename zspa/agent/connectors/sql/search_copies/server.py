@@ -35,7 +35,7 @@ class ServerCopies(SearchCopies, ABC):
             if not is_explained or (count and self.needs_keys(table) and table.needs_scan(by)):
                 self._void()
             for copy in (copy for copy in self._copies.values() if copy.is_of(table)):
-                for rows, parameters in selects_among(table.statements, copy.columns, by, written):
+                for rows, parameters in selects_among(table.statements.untyped, copy.columns, by, written):
                     self._run(self._upsert(copy, rows), parameters)
 
     def _may_copy(self, table: SqlTable) -> bool:
