@@ -108,6 +108,9 @@ def test_a_key_that_refers_to_another_table_is_not_left_for_sqlite_to_number(dra
     [
         ("customers", "email TEXT", "('a@example.com'), ('b@example.com')", True),
         ("customers", "email TEXT", "('none@example.com'), ('None@example.com')", False),
+        ("customers", "email TEXT", "('a@example.com'), ('ask Bo')", False),
+        ("customers", "email TEXT", "('a@example.com'), ('noemail@example.com')", False),
+        ("products", "ean TEXT", "('4006381333931'), ('n/a')", False),
         ("orders", "email TEXT", "('a@example.com')", False),
         ("products", "sku TEXT", "('007')", True),
         ("order_lines", "sku TEXT", "('007')", False),

@@ -107,7 +107,8 @@ def test_a_windows_encoding_is_asked_for_by_name_and_then_kept(export):
         (CLEAN.replace("zip", "zip,town") + "3,Bo,1,Oslo\n", "line 2: .* this row has 3; .*Most rows are like this"),
         (CLEAN + '3,"Bo,1\n4,Cy,1\n', "line 4: .*a quote is left open"),
         (CLEAN + "Total,,530\n", "line 4: .*totals"),
-        (CLEAN + f"3,{'x' * 200_000},1\n", "line 4: field larger than field limit"),
+        (CLEAN + f'3,"{"x" * 200_000},1\n4,Cy,1\n', "line 4: field larger than field limit"),
+        (CLEAN + '3,"Bo,1\n4,"Cy",1\n', "line 4: .*a quote is left open"),
         (CLEAN.replace("zip", "ZIP,Zip"), "2 columns are named 'zip'"),
     ],
     ids=lambda value: str(value)[-20:],
@@ -115,6 +116,26 @@ def test_a_windows_encoding_is_asked_for_by_name_and_then_kept(export):
 def test_a3_a_faulty_file_gives_no_rows_and_names_the_cause(export, content, cause):
     with pytest.raises(zspa.Unreachable, match=cause):
         next(export.open(content).pages(PEOPLE))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (b'7,"27" screen,1', "text follows a closing quote"),
+        (b'7,"a 27" screen",1', "text follows a closing quote"),
+        (b"7," + b"x" * 200_000 + b",1", "more than 131,072 characters"),
+        (b"7,Zo\xc3,1", "not valid UTF-8"),
+    ],
+    ids=["after the quotes", "inside the quotes", "too long", "broken character"],
+)
+def test_a_row_that_cannot_be_parsed_stops_no_other_and_stays_as_it_is(export, row, cause):
+    content = CLEAN.encode() + row + b"\n4,Cy,1\n"
+    *before, bad, after = export.read(content)
+    assert (before, after["id"]) == (RECORDS, "4") and cause in bad["full_name"].cause
+    export.open().update_rows(PEOPLE, [(("4",), {"zip": "2"})])
+    assert export.path.read_bytes() == content.replace(b"Cy,1", b"Cy,2")
+    with pytest.raises(zspa.Rejected):
+        export.open().find(PEOPLE, ("id",), [("7",)])
 
 
 def test_a3_an_export_that_is_cut_off_inside_a_row_is_never_taken_for_whole(export):

@@ -116,6 +116,22 @@ def test_an_add_that_is_always_turned_away_is_dead_lettered_unless_all_are(world
     assert (shop.emails, len(agent.dead), agent.held()) == (["ann", "cy"], 1, [])
 
 
+@pytest.mark.parametrize(
+    "reply", [Reply(429), Reply(403, {"error": "mailbox quota exceeded"}), Reply(409, None, {"Retry-After": 1})]
+)
+def test_a_quota_of_one_record_stops_no_other_and_that_of_all_is_waited_for(world, shop, reply, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.rest.client.Client._wait_out_ban", lambda *_: None)
+    shop.instead = lambda call: call.method == "POST" and reply
+    world.add("crm", PEOPLE + insert("ann", "bo", "cy", "bob", "di"), publishes("people"))
+    agent = shop.join(receives("people"))
+    with pytest.raises(zspa.Unreachable, match="asks for a pause"):
+        world.settle()
+    assert agent.dead == []
+    shop.instead = lambda call: b"bo" in call.body and reply
+    world.settle()
+    assert (shop.emails, len(agent.dead), agent.held()) == (["ann", "cy", "di"], 2, [])
+
+
 def test_an_add_that_is_answered_with_an_existing_record_is_not_linked_to_it(world, shop):
     shop.instead = lambda call: b'"Al"' in call.body and Reply(200, shop.records["1"])
     crm = world.add("crm", PEOPLE + insert("family", name="Ann") + insert("family", name="Al"), publishes("people"))

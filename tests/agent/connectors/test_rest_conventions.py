@@ -150,9 +150,16 @@ def test_an_answer_is_read_in_the_character_set_that_it_names(api):
 
 
 def test_records_with_a_missing_or_shared_key_are_listed_with_the_others(api):
-    pages = [{"id": 1, "name": "a"}, {"id": 2}, {"id": 3, "name": "a"}], [{"id": 2}, {"id": 4, "name": "a"}, None], []
+    pages = [{"id": 1, "name": "a"}, {"id": 2}, {"id": 3, "name": "a"}], [{"id": 4, "name": "a"}, None], [None], []
     rows = listed(api.open(in_turn(*pages), paging=BY_PAGE), Selection("people", ("name",), ("name", "id")))
-    assert [row.get("id") for row in rows] == [1, 2, 3, 4, None]
+    assert [row.get("id") for row in rows] == [1, 2, 3, 4, None, None]
+
+
+@pytest.mark.parametrize(("first_page_now", "names"), [([ANN], ["Ann", "Anna"]), ([{"id": 2}], ["Ann"])])
+def test_two_records_with_one_key_on_two_pages_are_told_from_one_that_moved(api, first_page_now, names):
+    connector = api.open(in_turn([ANN], [{"id": 3}, ANN | {"name": "Anna"}], first_page_now, []), paging=BY_PAGE)
+    assert [row["name"] for row in listed(connector) if row["id"] == 1] == names
+    assert [call.query["page"] for call in api.calls] == ["1", "2", "1", "3"]
 
 
 def test_neither_of_two_records_with_one_key_is_written(api):
@@ -346,7 +353,7 @@ def test_a_quota_that_stays_spent_is_an_outage(api, reset):
     connector._client.stopping.wait = lambda seconds: False
     with pytest.raises(zspa.Unreachable) as failure:
         add(connector)
-    assert not isinstance(failure.value, zspa.Uncertain) and len(api.calls) == (1 if reset else 4)
+    assert not isinstance(failure.value, zspa.Uncertain) and len(api.calls) == (1 if reset else 5)
 
 
 def lacking(others, reply):
@@ -385,6 +392,12 @@ ZERO = {"id": 0, "name": "Zero", "status": "open", "archived": False}
 )
 def test_a_record_that_a_listing_lacked_has_gone_only_if_something_explains_it(api, others, reply, query, departure):
     assert api.open(lacking(others, reply), query=query).departures(PEOPLE, [(0,)]).get("0") == departure
+
+
+@pytest.mark.parametrize(("parameter", "departure"), [("view=mine", "unlisted"), ("auth_token=x", None)])
+def test_a_filter_in_the_solutions_url_explains_an_absence_too(api, parameter, departure):
+    connector = api.open(lacking(OPEN, ZERO), url=f"{api.url}?{parameter}")
+    assert connector.departures(PEOPLE, [(0,)]).get("0") == departure
 
 
 @pytest.mark.parametrize(

@@ -39,11 +39,17 @@ _ORDINARY_WORD = re.compile(r".*(paid|valid|void|grid|liquid|fluid|solid|hybrid|
 _ROLE = re.compile(
     r"by|to|via|parent|manager|supervisor|boss|owner|author|creator|editor|assignee|approver|user|rep|agent|account"
     r"|payer|payee|buyer|seller|sender|recipient|referrer|technician|driver|salesperson"
+    r"|requester|requestor|reporter|reviewer|operator|cashier|clerk|handler|assigned|responsible"
     r"|reportsto|shipvia|\w+edby|mgr|emp|dept|cust"
 )
 _RANDOM_UUID = re.compile(r"(?!0{8})[0-9a-f]{8}-?[0-9a-f]{4}-?[1-8][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}", re.I)
 _COUNTED = re.compile(r"\D{0,12}\d[\d\W_]*[^\W\d]?")
 """Such as 17, C0017 or INV-2024/17b."""
+_PLACEHOLDER = re.compile(
+    r"[\W0x]+|(?:n[./]?a\.?|none|null|nil|unknown|missing|tb[acd]|test|dummy|no\W?(?:e?\W?mail|reply)?|nobody)(?:@.*)?",
+    re.IGNORECASE,
+)
+"""What people type into a required field for which they have no value, such as `n/a` or `noemail@example.com`."""
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -51,6 +57,7 @@ class Profile(msgspec.Struct, frozen=True):
 
     shape: Literal["unknown", "counted", "uuid", "other"] = "unknown"
     repeats: bool = False
+    has_placeholders: bool = False
 
 
 def profile_of(values: Iterable[Any]) -> Profile:
@@ -61,7 +68,10 @@ def profile_of(values: Iterable[Any]) -> Profile:
     if all(map(_RANDOM_UUID.fullmatch, texts)):
         return Profile("uuid", repeats)
     counted = sum(1 for text in texts if _COUNTED.fullmatch(text))
-    return Profile("counted" if counted * 2 >= len(texts) else "other", repeats)
+    addresses = sum(1 for text in texts if "@" in text)
+    # Among email addresses, whatever is none stands in for one.
+    has_placeholders = 0 < addresses < len(texts) or any(map(_PLACEHOLDER.fullmatch, texts))
+    return Profile("counted" if counted * 2 >= len(texts) else "other", repeats, has_placeholders)
 
 
 def may_be_numbering(name: str, kind: Kind, profile: Profile) -> bool:

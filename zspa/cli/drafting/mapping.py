@@ -263,7 +263,8 @@ class _Proposal:
         for column, filling in self._found.items():
             field = filling.fields[0]
             is_of_another_record = any(map(is_role, field.path[:-1]))
-            if filling.link or field.profile.repeats or is_of_another_record or not self._is_shared(field, column):
+            proves_nothing = field.profile.repeats or field.profile.has_placeholders
+            if filling.link or proves_nothing or is_of_another_record or not self._is_shared(field, column):
                 continue
             if identifies(column, self._name) or identifies(field.path[-1], self._source.name):
                 return [column]

@@ -12,7 +12,6 @@ import resource
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -140,7 +139,8 @@ class Host:
             for line in orders:
                 in_loop(self._draining.set if line == DRAIN else partial(self._sites.put_nowait, line))
             in_loop(stop)
-            time.sleep(STOPPING_SECONDS)
+            # Unlike `time.sleep`, this also works under libfaketime.
+            threading.Event().wait(STOPPING_SECONDS)
             os._exit(1)
 
         loop.add_signal_handler(signal.SIGINT, stop)

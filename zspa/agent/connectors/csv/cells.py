@@ -15,6 +15,8 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?", re.ASCII)
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
 # Letters with their accents apart, as macOS stores them. Normalising all text would also replace rare kanji.
 _DECOMPOSED = re.compile(".[\u0300-\u036f\u3099\u309a\u1161-\u11c2]{1,8}")
+BROKEN_BYTE = re.compile("[\udc80-\udcff]")
+"""What stands for a byte that is not valid UTF-8."""
 
 
 def read_cell(text: str) -> str | bytes | None:

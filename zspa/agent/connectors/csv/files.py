@@ -40,7 +40,8 @@ class CsvFile:
     def rested_stamp(self) -> Stamp:
         """The stamp, after waiting for as long as it takes to see that nobody is in the middle of writing."""
         if (stamp := self.stamp()) and stamp != self._at_rest:
-            time.sleep(min(max(stamp[0] / 1e9 + self._options.settle - time.time(), 0), self._options.settle))
+            if (left := stamp[0] / 1e9 + self._options.settle - time.time()) > 0:
+                time.sleep(min(left, self._options.settle))
             self.require_unchanged(stamp)
             self._at_rest = stamp
         return stamp
@@ -58,7 +59,10 @@ class CsvFile:
         try:
             text, encoding = webencodings.decode(content, self._options.encoding, errors="strict")
         except UnicodeDecodeError as error:
-            raise self._undecodable(error) from None
+            if error.encoding != "utf-8" or not _is_mostly_utf8(content):
+                raise self._undecodable(error) from None
+            # Only the cells with a broken character are unreadable. Saving the file leaves their bytes as they are.
+            text, encoding = webencodings.decode(content, self._options.encoding, errors="surrogateescape")
         self._mark, self._codec = _BYTE_ORDER_MARK.findall(content, 0, 3)[0], encoding.codec_info
         return text
 
@@ -82,7 +86,7 @@ class CsvFile:
 
         The file's owner and mode stay. With `adding`, the text follows what the last save left.
         """
-        target, content = self.path.resolve(), self._codec.encode(text)[0]
+        target, content = self.path.resolve(), self._codec.encode(text, "surrogateescape")[0]
         before = target.stat() if adding else None
         self._require_room(len(content) + (before.st_size if before else len(self._mark)))
         self.require_closed()
@@ -139,6 +143,14 @@ class CsvFile:
             f"{self.path}, line {line}: not {error.encoding.upper()} text; save it as CSV in UTF-8, or name its "
             'encoding, as options.encoding = "windows-1252" for Excel in western Europe and the Americas'
         )
+
+
+def _is_mostly_utf8(content: bytes) -> bool:
+    """Whether some characters are broken, as by a value cut to length, and the file is not in another encoding."""
+    text = content.decode(errors="surrogateescape")
+    broken = len(content) - len(text.encode(errors="ignore"))
+    sound = len(text) - len(text.encode("ascii", errors="ignore")) - broken
+    return sound > broken or text.startswith("\ufeff")
 
 
 def _take_after(original: Path, draft: Path) -> None:

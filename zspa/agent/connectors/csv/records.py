@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from zspa.agent.connectors.base import Rejected
-from zspa.agent.connectors.csv.cells import read_cell, write_cell
+from zspa.agent.connectors.csv.cells import BROKEN_BYTE, read_cell, write_cell
 from zspa.agent.connectors.csv.marks import DOUBTFUL, DecimalMarks
 from zspa.agent.connectors.csv.options import CsvOptions
 from zspa.agent.connectors.csv.sheet import Line, Sheet
@@ -34,7 +34,7 @@ class Records:
         return self.read(line.cells, columns)
 
     def raw_text(self, line: Line) -> str:
-        return " ".join(str(read_cell(cell) or "") for cell in line.cells)
+        return BROKEN_BYTE.sub(" ", " ".join(str(read_cell(cell) or "") for cell in line.cells))
 
     def read(self, cells: Sequence[str], columns: Columns) -> Row:
         return self._values(cells, columns, trimmed=self.key)
@@ -61,6 +61,8 @@ class Records:
             row[column] = value = read_cell(cell.strip() if column in trimmed else cell)
             if type(value) is str and "." in value and DOUBTFUL.fullmatch(value):
                 row[column] = self._without_doubt(value, column)
+            elif not cell.isascii() and BROKEN_BYTE.search(cell):
+                row[column] = Unreadable("the text is not valid UTF-8; type it in again", BROKEN_BYTE.sub(" ", cell))
         return row
 
     def _without_doubt(self, text: str, column: str) -> str | Unreadable:

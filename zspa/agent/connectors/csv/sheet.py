@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice, pairwise, tee, zip_longest
 from typing import Any, NamedTuple
 
-from zspa.agent.connectors.csv.cells import folded
+from zspa.agent.connectors.csv.cells import BROKEN_BYTE, folded
 from zspa.agent.connectors.csv.options import CsvOptions
 from zspa.agent.spellings import number_readings
 from zspa.errors import ConfigError, Unreachable
@@ -47,6 +47,8 @@ class Sheet:
         self._footer_rows = options.footer_rows
         self.separator, self.header = self._find_header(set(map(folded, columns)), options.separator or SEPARATORS)
         self.headings = [cell.strip() for cell in self.header.cells]
+        if any(map(BROKEN_BYTE.search, self.headings)):
+            raise self.fault(self.header, "a heading is not valid UTF-8; type it in again")
         self.newline = next((end for end in ("\r\n", "\n", "\r") if text.endswith(end, 0, self.header.end)), "\r\n")
 
     def position(self, column: str) -> int:
@@ -92,7 +94,8 @@ class Sheet:
             if count == 0 and len(line.cells) > named and not "".join(line.cells[named:]).strip():
                 # Some programs end each row with a separator, but not the header.
                 widths.add(len(line.cells))
-            maybe_footer.append(line if len(line.cells) in widths else line._replace(flaw=self._misfit(line)))
+            is_misfit = len(line.cells) not in widths and not line.flaw
+            maybe_footer.append(line._replace(flaw=self._misfit(line)) if is_misfit else line)
             if len(maybe_footer) > self._footer_rows:
                 yield maybe_footer.popleft()
 
@@ -160,13 +163,25 @@ class Sheet:
                 yield line[0]
 
         reader = csv.reader(source(), delimiter=separator, skipinitialspace=True, strict=strict)
-        try:
-            for cells in reader:
-                yield Line(number, start, end, _trimmed(cells, self.text, start))
-                start, number = end, first_number + reader.line_num
-        except csv.Error as error:
-            problem = f"{error}; a quote is left open, or the file is half-written"
-            raise self.fault(Line(number, start, end, []), problem) from None
+        while start < len(self.text):
+            try:
+                cells = next(reader)
+                line = Line(number, start, end, _trimmed(cells, self.text, start))
+            except csv.Error as error:
+                line = Line(number, start, end, self.text[start:end].split(separator), str(error))
+            if line.flaw:
+                line = self._unparsed(line, spans_lines=first_number + reader.line_num > number + 1)
+            yield line
+            start, number = end, first_number + reader.line_num
+
+    def _unparsed(self, line: Line, *, spans_lines: bool) -> Line:
+        """A row at which the parser gave up is one bad row if it plainly ends with its line. Otherwise this raises."""
+        if not spans_lines and "expected after" in line.flaw:
+            return line._replace(flaw='text follows a closing quote; write a quote inside a value twice, as ""')
+        has_open_quote = self.text.count('"', line.start, line.end) % 2 == 1
+        if not spans_lines and not has_open_quote and "field limit" in line.flaw:
+            return line._replace(flaw=f"a cell has more than {csv.field_size_limit():,} characters; shorten it")
+        raise self.fault(line, f"{line.flaw}; a quote is left open, or the file is half-written")
 
 
 def row_text(cells: Sequence[str], separator: str, newline: str) -> str:

@@ -28,8 +28,8 @@ _LONGEST_BAN_SECONDS = 86400
 _EARLIEST_UNIX_TIME = 10**9
 """A quota's reset is seconds from now, or a Unix time in seconds or milliseconds. Only its size tells which."""
 _ATTEMPTS = 6
-_UNNAMED_PAUSES = 3
-"""So many are sat out within one request. After that the agent reports the problem, and tries again later."""
+_LONGEST_PAUSE_WITHIN_A_REQUEST_SECONDS = 4
+"""Of those that double. After that the agent reports the problem, and tries again later."""
 _QUOTA = re.compile(
     r"(?:quota|(?:rate|request|daily|usage|api|call)[ _-]?limit)s?[\w ]{0,30}(?:exceeded|reached|exhausted)"
     r"|exceeded[\w -]{0,40}(?:quota|rate.?limit)|rate.?limited|too.?many.?requests|resource.exhausted|throttled",
@@ -71,6 +71,15 @@ class Failure(Unreachable):
         self.status = answer.status if answer else 0
 
 
+class Throttled(Unreachable):
+    """The API still asks for a pause, though it has had some."""
+
+    def __init__(self, text: str, may_be_about_one_record: bool = False) -> None:
+        super().__init__(text)
+        self.may_be_about_one_record = may_be_about_one_record
+        """As when one customer's mailbox is over its quota. Nothing shows that other requests are turned away too."""
+
+
 class Client:
     def __init__(self, options: RestOptions, folder: Path) -> None:
         self.stopping = threading.Event()
@@ -79,6 +88,10 @@ class Client:
         self._token: str | None = None
         self._banned_until = 0.0
         self._unnamed_pause = 0.0
+        self._last_throttled: int | None = None
+        """The hash of the request that was last turned away for a quota, unless a write has been taken since."""
+        self._throttled_alone: set[int] = set()
+        """The hashes of those that were turned away just before a write was taken."""
 
     def close(self) -> None:
         http, self._http = self._http, None
@@ -89,7 +102,10 @@ class Client:
         """The answer if it is a success. A pause that the API asks for is kept, and an expired token renewed."""
         content = None if body is None else to_json(body).encode()
         headers = self._options.headers | (headers or {}) | ({"Content-Type": "application/json"} if content else {})
-        for attempt in range(_ATTEMPTS):
+        identity = hash((method, url, content))
+        # The write that was turned away before this one has sat out the pauses for both.
+        is_next_in_line = method != "GET" and self._last_throttled not in (None, identity)
+        for _ in range(_ATTEMPTS):
             self._wait_out_ban(url)
             renewable = self._token is not None
             request = self._connection().build_request(method, url, content=content, headers=headers)
@@ -97,12 +113,28 @@ class Client:
             if answer.status == 401:
                 self._token = None
             is_banned = self._note_ban(answer)
-            has_waited_enough = self._unnamed_pause > 0 and attempt >= _UNNAMED_PAUSES
-            if has_waited_enough or not (is_banned or (renewable and self._token is None)):
+            has_waited_enough = self._unnamed_pause > _LONGEST_PAUSE_WITHIN_A_REQUEST_SECONDS
+            needs_new_token = renewable and self._token is None
+            if not needs_new_token and (not is_banned or has_waited_enough or is_next_in_line):
                 break
         if answer.response.is_server_error:
             self._banned_until = max(self._banned_until, time.monotonic() + PAUSE_AFTER_FAULT_SECONDS)
+        if is_banned or ("Retry-After" in answer.response.headers and answer.response.is_client_error):
+            raise self._throttled(answer, identity)
+        if answer.response.is_success and method != "GET" and self._last_throttled is not None:
+            self._throttled_alone.add(self._last_throttled)
+            self._last_throttled = None
         return _judged(answer)
+
+    def _throttled(self, answer: Answer, request: int) -> Throttled:
+        """If two requests in a row are turned away, or the API counts no calls left, the quota is everybody's."""
+        text = f"{_stated(answer)}, which asks for a pause; it will be tried again"
+        if _is_used_up(answer.response):
+            return Throttled(text)
+        if request in self._throttled_alone:
+            return Throttled(text, may_be_about_one_record=True)
+        previous, self._last_throttled = self._last_throttled, request
+        return Throttled(text, may_be_about_one_record=previous in (None, request))
 
     def _connection(self) -> httpx.Client:
         if self._http is None:
@@ -232,18 +264,17 @@ def _judged(answer: Answer) -> Answer:
     response = answer.response
     if response.is_success:
         return answer
-    said = f"{answer} is {answer.status} {httpx.codes.get_reason_phrase(answer.status)}"
-    if _is_over_quota(answer):
-        raise Unreachable(f"{said}, which asks for a pause; it will be tried again")
-    if "Retry-After" in response.headers and response.is_client_error:
-        raise Unreachable(said)
-    excerpt = answer.excerpt(500)
+    said, excerpt = _stated(answer), answer.excerpt(500)
     if response.has_redirect_location:
         target = response.headers["Location"].partition("?")[0][:200]
         raise Failure(f"{said}, to {target}; name the final URL in the settings", answer)
     if excerpt and response.request.method != "GET":
         raise Failure(f"{said}: {excerpt}", answer).hiding(excerpt)
     raise Failure(said, answer)
+
+
+def _stated(answer: Answer) -> str:
+    return f"{answer} is {answer.status} {httpx.codes.get_reason_phrase(answer.status)}"
 
 
 def _named(request: httpx.Request) -> str:

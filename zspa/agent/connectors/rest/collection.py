@@ -11,7 +11,7 @@ import httpx
 
 from zspa.agent.connectors.base import Faulted, NotTaken, Rejected, Uncertain
 from zspa.agent.connectors.rest.addresses import Addresses
-from zspa.agent.connectors.rest.client import Client, Failure
+from zspa.agent.connectors.rest.client import Client, Failure, Throttled
 from zspa.agent.connectors.rest.deletions import Survey, is_marked_deleted
 from zspa.agent.connectors.rest.documents import flattened, reach
 from zspa.agent.connectors.rest.listing import Listing
@@ -113,8 +113,7 @@ class Collection:
         if self._survey and time.monotonic() < self._survey[0]:
             return self._survey[1]
         started, listing = time.monotonic(), self.listing()
-        parameters = httpx.QueryParams(self.resource.path.partition("?")[2]).merge(self.resource.query)
-        survey = Survey(parameters)
+        survey = Survey(self.addresses.collection.params.merge(self.resource.query))
         for document in chain.from_iterable(listing):
             survey.note(key_text(self.key_in(document)), document)
         survey.may_lack_records = listing.may_lack_records
@@ -142,6 +141,12 @@ class Collection:
                 yield
             except Failure as failure:
                 raise self._blame(failure, action).hiding(*failure.private) from None
+            except Throttled as throttled:
+                if not throttled.may_be_about_one_record:
+                    raise
+                self.listing().first_page()
+                text = str(throttled).partition("; ")[0]
+                raise NotTaken(text) if action == "add" else Faulted(text) from None
         except Error as error:
             if key is not None and not isinstance(error, Rejected):
                 error.hiding(self.addresses.naming(key))

@@ -20,7 +20,8 @@ _STATE = re.compile(
 )
 _NOT_A_FILTER = re.compile(
     r"page(?:number|no|index)?|offset|skip|start|(?:order|sort)(?:by|order|dir)?|direction|select|fields|properties"
-    r"|expand|embed|context|format|inlinecount|(?:api)?(?:key|version)|(?:access)?token|consumer(?:key|secret)"
+    r"|expand|embed|context|format|inlinecount|lang(?:uage)?|locale|v|.*(?:version|token|secret|auth)|app(?:id|key)"
+    r"|clientid|sig(?:nature)?|(?:h?api|ws|access|consumer|subscription)?key"
 )
 _EXCLUDING_FLAG = re.compile(r"archiv|deleted|trash|removed|discarded|inactive|disabled")
 _TIME = re.compile(r"[12][0-9]{3}-[0-9]{2}-.*|[1-9][0-9]{9,12}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 
 import httpx
 
@@ -25,6 +26,9 @@ _DEPTH_LIMIT = re.compile(
 """In an error, says that the API gives no pages this far in, which does not mean that there are no records there."""
 
 
+_Identity = tuple[str, str]
+
+
 class Listing:
     """An iterable of pages of documents, in which no record comes twice. It can be walked once."""
 
@@ -33,7 +37,8 @@ class Listing:
         self._start = url
         self._is_numbered = self._paging.style in ("page", "offset")
         self._position = int(self._paging.style == "page") if self._paging.first is None else self._paging.first
-        self._seen: set[tuple[str, str]] = set()
+        self._seen: dict[_Identity, tuple[httpx.URL, int]] = {}
+        """For each record, the page on which it first came, and its `_checksum`."""
         self._received = 0
         self._page_sizes: list[int] = []
         self._is_doubtful = False
@@ -55,7 +60,7 @@ class Listing:
         page, fruitless, totals = self._page(url), 0, []
         self._require_key(page)
         while True:
-            fresh = self._unseen(page.documents)
+            fresh = self._unseen(page)
             self._page_sizes.append(len(page.documents))
             fruitless = 0 if fresh else fruitless + 1
             if page.least_total is not None:
@@ -99,20 +104,41 @@ class Listing:
         if first.documents and all(len(flattened(one, self._key)) < len(self._key) for one in first.documents):
             raise Unreachable(f"{first.answer} has a record without {', '.join(self._key)}; name the right `key`")
 
-    def _unseen(self, documents: list[Row]) -> list[Row]:
+    def _unseen(self, page: Page) -> list[Row]:
         """Without those that slipped here from an earlier page. Two records that share a key both stay."""
-        identities = [self._identity(document) for document in documents]
-        fresh = [one for one, identity in zip(documents, identities, strict=True) if identity not in self._seen]
-        self._seen.update(identities)
+        documents, url = page.documents, page.answer.response.url
+        identities, checksums = self._identities(documents), list(map(_checksum, documents))
+        asked_again: dict[httpx.URL, set[int]] = {}
+
+        def is_fresh(identity: _Identity, checksum: int) -> bool:
+            if identity not in self._seen:
+                return True
+            earlier_url, earlier = self._seen[identity]
+            if earlier == checksum:
+                return False
+            # One record that was edited meanwhile, or two with one key? In that case the first is still in its place.
+            if earlier_url not in asked_again:
+                asked_again[earlier_url] = set(map(_checksum, self._page(earlier_url).documents))
+            return earlier in asked_again[earlier_url]
+
+        fresh = list(compress(documents, map(is_fresh, identities, checksums)))
+        for identity, checksum in zip(identities, checksums, strict=True):
+            self._seen.setdefault(identity, (url, checksum))
         self._received += len(fresh)
         # Where one record comes on two pages, another may come on none.
         self._is_doubtful |= 0 < len(fresh) < len(documents)
         return fresh
 
-    def _identity(self, document: Row) -> tuple[str, str]:
+    def _identities(self, documents: list[Row]) -> list[_Identity]:
+        """Records without a key may be alike, so those count as seen only if their whole page comes again."""
+        identities = list(map(self._identity, documents))
+        keyless = ("", str(_checksum(documents)) if None in identities else "")
+        return [identity or keyless for identity in identities]
+
+    def _identity(self, document: Row) -> _Identity | None:
         key = tuple(flattened(document, self._key).values())
         if len(key) < len(self._key) or None in key or is_flawed(list(key)):
-            return "", repr(document)
+            return None
         # Under a key such as an email address, the API's own id tells two records from one that came twice.
         return key_text(key), "" if "id" in self._key else repr(document.get("id"))
 
@@ -180,6 +206,10 @@ class Listing:
         """Whether it has as many records as were asked for, or as many as APIs commonly give at most."""
         asked = [value for name, value in self._start.params.items() if PAGE_SIZE.fullmatch(plain_name(name))]
         return len(page.documents) in _USUAL_PAGE_SIZES or str(len(page.documents)) in asked
+
+
+def _checksum(value: Row | list[Row]) -> int:
+    return hash(repr(value))
 
 
 def _as_outage(failure: Failure) -> ConfigError | Unreachable:

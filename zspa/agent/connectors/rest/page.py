@@ -33,7 +33,7 @@ class Page:
 
     def _documents(self) -> list[Row]:
         documents = reach(self.body, self._resource.records)
-        if isinstance(documents, list) and (not documents or any(isinstance(entry, dict) for entry in documents)):
+        if isinstance(documents, list) and (not documents or any(isinstance(one, dict | None) for one in documents)):
             # Any other entry is a record without a key, which the agent holds.
             return [entry if isinstance(entry, dict) else {} for entry in documents]
         # For no records, some APIs give null, and some count none and leave the list out.
