@@ -3,9 +3,10 @@
 import msgspec
 import pytest
 
+import zspa
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
 from zspa.agent import held
-from zspa.agent.connectors.base import open_connector
+from zspa.agent.connectors.base import Solution, open_connector
 
 IN_FILES = 'solution = "csv:."\n'
 STATEMENT = 'key = ["email", "name"]\nappend_only = true'
@@ -188,3 +189,14 @@ def test_a_bad_line_in_a_file_that_is_written_to_refuses_only_its_own_record(wor
     crm.edit("UPDATE people SET name = 'New'")
     world.settle()
     assert (lines(world), len(file.dead)) == ([*bad, ",no key,N,C", "2,b,New,C"], 1)
+
+
+def test_a_file_that_is_half_written_from_the_start_stops_no_other(world):
+    (world.folder / "broken.csv").write_bytes(HEADER.encode() + b"1,a,N,Zo\xc3")
+    (world.folder / "people.csv").write_text(HEADER + "1,a,N,C\n")
+    solution = Solution("csv:.", world.folder, published=frozenset({"people", "broken"}))
+    blocks = publishes("people").replace("people", "broken").replace("Person", "Broken") + publishes("people")
+    file = world.add("file", "", blocks, lambda _: without_waiting(solution))
+    assert sum(file.engine.look_at("people")) == 1
+    with pytest.raises(zspa.Unreachable, match="half-written"):
+        list(file.engine.look_at("broken"))

@@ -141,3 +141,13 @@ def test_an_add_that_is_answered_with_an_existing_record_is_not_linked_to_it(wor
     world.settle()
     assert list(shop.records.values()) == [{"id": 1, "email": "family", "name": "Ann", "city": "C"}]
     assert "answered with another record's row" in agent.reasons[0]
+
+
+def test_a_table_whose_listing_fails_from_the_start_stops_no_other(world):
+    with serving(lambda call: [{"id": 1, "email": "ann"}] if call.path == "/people" else Reply(500)) as api:
+        solution = Solution(api.url, world.folder, published=frozenset({"people", "broken"}))
+        blocks = publishes("people").replace("people", "broken").replace("Person", "Broken") + publishes("people")
+        agent = world.add("shop", "", blocks, lambda _: open_connector(solution))
+        assert sum(agent.engine.look_at("people")) == 1
+        with pytest.raises(zspa.Unreachable, match="broken is 500"):
+            list(agent.engine.look_at("broken"))

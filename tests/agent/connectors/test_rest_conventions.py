@@ -382,6 +382,8 @@ ZERO = {"id": 0, "name": "Zero", "status": "open", "archived": False}
         (OPEN, ZERO, {"view": "mine"}, "unlisted"),
         (FULL_PAGE, ZERO | {"status": "closed"}, {"status": "open"}, "unlisted"),
         (FULL_PAGE, ZERO | {"status": "closed"}, {"$filter": "status eq 'open'"}, "unlisted"),
+        (FULL_PAGE, ZERO | {"status": "closed"}, {"view": "current"}, "unlisted"),
+        (FULL_PAGE, ZERO, {"view": "current"}, None),
         ([*OPEN, ZERO], ZERO, {"view": "mine"}, None),
         ([*OPEN, ZERO | {"deleted": True}], ZERO | {"deleted": True}, {}, None),
         ([*OPEN, ZERO], Reply(500), {}, None),

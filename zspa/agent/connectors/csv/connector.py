@@ -52,9 +52,15 @@ class CsvConnector(Connector):
 
     def describe(self, table: str) -> Table:
         """Any name is a table, since its file may be written or exported later."""
-        with _explained():
-            file = self._file(table)
-            text = file.read(stamp) if (stamp := file.rested_stamp()) else ""
+        try:
+            with _explained():
+                file = self._file(table)
+                text = file.read(stamp) if (stamp := file.rested_stamp()) else ""
+        except Unreachable:
+            if table not in self.solution.published:
+                raise
+            # Raising would keep the agent from all its files. Its look at this one will meet the error again.
+            text = ""
         if not re.search(r"\S[^\S\r\n]*[\r\n]", text):
             return Table(key=("id",), open=True)
         headings = Sheet(str(file.path), text, (), self.options).headings

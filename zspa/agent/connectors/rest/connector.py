@@ -19,7 +19,7 @@ from zspa.agent.connectors.rest.options import RestOptions
 from zspa.agent.connectors.simple import having
 from zspa.agent.connectors.tables import Column, Departure, Key, Row, Selection, Table, Unreadable
 from zspa.agent.values import key_text
-from zspa.errors import ConfigError
+from zspa.errors import ConfigError, Unreachable
 
 
 class RestConnector(Connector):
@@ -56,7 +56,14 @@ class RestConnector(Connector):
 
     def describe(self, table: str) -> Table:
         """Its columns are those of the first page."""
-        documents = self._collection(Selection(table, (), ())).listing().first_page()
+        listing = self._collection(Selection(table, (), ())).listing()
+        try:
+            documents = listing.first_page()
+        except Unreachable:
+            if not (table in self.solution.published and listing.first_failure and listing.first_failure.answer):
+                raise
+            # Raising would keep the agent from all its tables. Its look at this one will meet the error again.
+            documents = []
         names = [name for document in documents for name in leaves(document)]
         return Table(dict.fromkeys(names, Column()), ("id",) if "id" in names or not names else (), open=True)
 

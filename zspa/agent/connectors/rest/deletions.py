@@ -61,15 +61,16 @@ class Survey:
             return not self.may_lack_records
         deciding = self._deciding(document)
         unlike = [field for field, value in deciding.items() if self._is_unlike_the_listed(field, value)]
-        for field in unlike:
-            # All that are listed agree on a field that the query names, and this record differs.
-            if plain_name(field) in self._filtered_names and len(self._values.get(field, ())) == 1:
-                return True
-        if self.may_lack_records:
-            return False
         # A filter that names none of the record's fields, such as `view=mine`, may leave out any record.
         names = set(map(plain_name, deciding))
         has_unknown_filter = any(words.isdisjoint(names) for words in self._filters)
+        for field in unlike:
+            # All that are listed agree on a field that the query may be about, and this record differs.
+            may_be_filtered = has_unknown_filter or plain_name(field) in self._filtered_names
+            if may_be_filtered and len(self._values.get(field, ())) == 1:
+                return True
+        if self.may_lack_records:
+            return False
         return bool(unlike) or has_unknown_filter or not self.keys
 
     def _is_unlike_the_listed(self, field: str, value: str) -> bool:
