@@ -15,7 +15,7 @@ _FORKS.set_forkserver_preload(
         "pytest",
         __name__,
         "brokers.native.domain",
-        "zspa.agent.actor",
+        "zspa.agent.runtime.actor",
         "zspa.agent.connectors.sql.connector",
         "zspa.cli.commands.trust",
         "zspa.cli.commands.check",

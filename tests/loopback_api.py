@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.values import to_json
+from zspa.agent.model.values import to_json
 
 HANG_UP = object()
 

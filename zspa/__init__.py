@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from zspa.actors.restarts import Restart
     from zspa.agent.connectors.base import Connector, Rejected, Uncertain
     from zspa.agent.connectors.simple import SimpleConnector
+    from zspa.agent.model.tables import Column, Selection, Table
     from zspa.bus.administration import Rights
     from zspa.bus.domain import Delivery, Domain, Publisher, Subscription
     from zspa.bus.message import Message
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Actor": "zspa.actors.actor",
     "Caller": "zspa.services.caller",
+    "Column": "zspa.agent.model.tables",
     "Connector": "zspa.agent.connectors.base",
     "Delivery": "zspa.bus.domain",
     "Domain": "zspa.bus.domain",
@@ -63,10 +65,12 @@ _HOMES = {
     "Restart": "zspa.actors.restarts",
     "Rights": "zspa.bus.administration",
     "Service": "zspa.services.service",
+    "Selection": "zspa.agent.model.tables",
     "SimpleConnector": "zspa.agent.connectors.simple",
     "SealedDomain": "zspa.trust.domain",
     "SiteNode": "zspa.custom.node",
     "Subscription": "zspa.bus.domain",
+    "Table": "zspa.agent.model.tables",
     "Uncertain": "zspa.agent.connectors.base",
     "Xml": "zspa.services.messages",
     "handler": "zspa.actors.handlers",
@@ -77,6 +81,7 @@ __all__ = [
     "Actor",
     "ActorFailed",
     "Caller",
+    "Column",
     "ConfigError",
     "Connector",
     "Damaged",
@@ -104,11 +109,13 @@ __all__ = [
     "Rewound",
     "Rights",
     "SealedDomain",
+    "Selection",
     "Service",
     "SimpleConnector",
     "SiteNode",
     "Stopped",
     "Subscription",
+    "Table",
     "TimedOut",
     "TooLarge",
     "Uncertain",

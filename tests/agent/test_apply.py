@@ -6,11 +6,12 @@ import msgspec
 import pytest
 
 from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
-from zspa.agent import intent, trace
-from zspa.agent.apply import Batch
 from zspa.agent.connectors.base import Uncertain
 from zspa.agent.connectors.sql.connector import SqlConnector
-from zspa.agent.hints import hints
+from zspa.agent.operations import trace
+from zspa.agent.operations.hints import hints
+from zspa.agent.receive import intent
+from zspa.agent.receive.apply import Batch
 from zspa.errors import Unreachable
 
 MATCH = 'match = ["email"]'
@@ -580,7 +581,7 @@ def test_messages_that_keep_waiting_do_not_fill_the_journal(world):
     world.settle()
     for _ in range(5):
         erp.receive()
-    assert erp.engine.ledger.one("SELECT count(*) FROM journal") < 120
+    assert erp.engine.ledger._database.one("SELECT count(*) FROM journal") < 120
     assert [event.event for event in trace.history(erp.engine, "Bill", "50")] == ["waiting"]
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
 from zspa import Error, SimpleConnector
-from zspa.agent import held
 from zspa.agent.connectors.sql.connector import SqlConnector
-from zspa.agent.connectors.tables import Unreadable
+from zspa.agent.model.tables import Unreadable
+from zspa.agent.operations import held
 
 BY_EMAIL = 'key = ["email"]\n'
 TRIGGERS = 'capture = "triggers"\n'

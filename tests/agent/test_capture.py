@@ -5,9 +5,10 @@ from contextlib import closing
 import pytest
 
 from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives
-from zspa.agent import republish
 from zspa.agent.connectors.sql.connector import SqlConnector
-from zspa.agent.losses import follow_history
+from zspa.agent.ledger.state import Republication
+from zspa.agent.publish import republish
+from zspa.agent.recovery.losses import follow_history
 from zspa.errors import Error, Unreachable
 from zspa.kinds.mistakes import WrongSetting
 
@@ -50,7 +51,7 @@ def test_a_message_names_its_version_only_if_that_is_not_the_edit_that_it_tells_
     world.settle()
     added, updated = (body["$change"] for body in world.bodies("people"))
     assert ("version" in added, updated["version"]) == (False, [[added["counter"], "crm"]])
-    assert erp.engine.ledger.numbered([1])[1].version == ((added["counter"], "crm"),)
+    assert erp.engine.ledger.records.numbered([1])[1].version == ((added["counter"], "crm"),)
 
 
 def test_keys_that_differ_only_in_odd_characters_are_different_records(world):
@@ -68,8 +69,8 @@ def test_keys_that_differ_only_in_odd_characters_are_different_records(world):
 
 def test_a_key_that_is_asked_for_many_times_yields_its_record_once(world):
     crm, _ = pair(world, rows=["a"])
-    record = crm.engine.ledger.numbered([1])[1]
-    assert crm.engine.ledger.ever_keyed(record.table, [record.key] * 3) == [record]
+    record = crm.engine.ledger.records.numbered([1])[1]
+    assert crm.engine.ledger.records.ever_keyed(record.table, [record.key] * 3) == [record]
 
 
 def test_an_idle_poll_reads_no_row(world):
@@ -342,7 +343,7 @@ def test_everything_is_published_again_when_the_domain_has_lost_messages(world):
         follow_history(crm.engine.ledger, "bus", history)
         world.settle()
     assert actions(world) == ["add", "add", "delete", "delete", "resync"]
-    assert not crm.engine.ledger.facts("republish", republish.Republication)
+    assert not crm.engine.has_orders()
 
 
 def test_an_append_only_row_may_change_until_where_lets_it_out(world):
@@ -374,10 +375,10 @@ def test_a_resync_from_before_an_edit_does_not_undo_it(world):
 
 def test_a_request_for_everything_that_comes_during_another_gets_everything(world):
     crm, _ = pair(world, rows=["a"])
-    republish.order(crm.engine.ledger, republish.Republication())
+    republish.order(crm.engine.ledger, Republication())
     under_way = crm.engine.republish()
     next(under_way)
-    republish.order(crm.engine.ledger, republish.Republication())
+    republish.order(crm.engine.ledger, Republication())
     list(under_way)
     world.settle()
     assert actions(world) == ["add", "resync", "resync"]

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from tests.agent.world import PEOPLE, Crash, insert, people, publishes, receives, tidying
-from zspa.agent import intent
+from zspa.agent.receive import intent
 
 NAMES = ["a", "b", "c"]
 SEEDS = int(os.environ.get("ZSPA_TEST_SEEDS", "12"))

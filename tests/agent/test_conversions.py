@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.agent.places import sends, takes
-from zspa.agent import status
+from zspa.agent.operations import status
 
 P, M, S = "postgresql", "mariadb", "sqlite"
 AS_TEXT = {P: "v::text", M: "CAST(v AS CHAR)", S: "CAST(v AS TEXT)"}

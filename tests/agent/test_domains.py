@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
-from zspa.agent.correspondence import Memo
-from zspa.agent.select import Letter
+from zspa.agent.ledger.state import Memo
+from zspa.agent.model.messages import Letter
 
 
 def add(world, name, to, hears, rows="", publish="", alias=None):
@@ -31,11 +31,11 @@ def settle(world):
                 member.engine.take(domain, domain, topic[member.cursors[domain] :])
                 member.cursors[domain] = len(topic)
             for domain, name in member.domains.items():
-                while shipment := member.engine.outbox.first(domain):
+                while shipment := member.engine.ledger.outbox.first(domain):
                     world.topics[domain] += [
                         Letter(m.id, m.subject, m.body, name, member.name) for m in shipment.messages
                     ]
-                    member.engine.outbox.confirm(shipment)
+                    member.engine.ledger.outbox.confirm(shipment)
             member.restart()
         if world.traffic == before:
             return

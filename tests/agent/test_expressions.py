@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zspa.agent.expressions import ABSENT, Expression, Scope
-from zspa.agent.values import decode, encode, key_text, spelled_rows
-from zspa.agent.versions import covers, join, overruling
+from zspa.agent.mapping.expressions import ABSENT, Expression, Scope
+from zspa.agent.model.values import decode, encode, key_text, spelled_rows
+from zspa.agent.model.versions import covers, join, overruling
 from zspa.errors import Invalid
 
 RECORD = {

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from zspa.agent.inserts import insert_all
+from zspa.sqlite import insert_all
 
 
 @pytest.mark.parametrize(("count", "width"), [(0, 1), (1, 1), (383, 3), (21, 200), (40, 2000)])

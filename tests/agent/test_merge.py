@@ -3,8 +3,8 @@
 import pytest
 
 from tests.agent.world import PEOPLE, insert, people, publishes, receives, tidying
-from zspa.agent import conflicts
-from zspa.agent.hints import offers
+from zspa.agent.operations import conflicts
+from zspa.agent.operations.hints import offers
 
 MATCH = 'match = ["email"]\n'
 TIDY = PEOPLE + tidying("name = lower(trim(name))")

@@ -3,7 +3,7 @@
 import pytest
 
 from zspa import Message
-from zspa.agent.receiving import _topped_up
+from zspa.agent.runtime.receiving import _topped_up
 
 
 @pytest.mark.parametrize(("size", "is_whole"), [(100, True), (100_000, False)])

@@ -13,7 +13,7 @@ from zspa.agent.connectors.sql import listing
 from zspa.agent.connectors.sql.search_copies import base
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Statements
-from zspa.agent.connectors.tables import Children, Selection
+from zspa.agent.model.tables import Children, Selection
 
 PEOPLE = Selection("people", ("id",), ("id", "email"))
 NOTES = Selection("notes", ("id",), ("id", "words"))

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zspa
-from zspa.agent.connectors.tables import Column
-from zspa.agent.convert import converter
-from zspa.agent.expressions import Expression, Scope
-from zspa.agent.spellings import number_readings
+from zspa.agent.mapping.convert import converter
+from zspa.agent.mapping.expressions import Expression, Scope
+from zspa.agent.mapping.spellings import number_readings
+from zspa.agent.model.tables import Column
 
 
 def fitted(kind, text):

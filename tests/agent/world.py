@@ -7,14 +7,14 @@ import uuid
 from collections import Counter, deque
 from contextlib import closing
 
-from zspa.agent import conflicts, drift, held
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.correspondence import Memo
 from zspa.agent.engine import Engine
-from zspa.agent.ledger import Ledger
-from zspa.agent.reports import Drift
-from zspa.agent.select import PARTLY_APPLIED, Letter
-from zspa.agent.settings import AgentSettings
+from zspa.agent.ledger.ledger import Ledger
+from zspa.agent.ledger.state import Memo
+from zspa.agent.model.messages import PARTLY_APPLIED, Letter
+from zspa.agent.operations import conflicts, drift, held
+from zspa.agent.operations.reports import Drift
+from zspa.agent.runtime.kind import AgentKind
 
 DOMAIN = "bus"
 
@@ -82,7 +82,7 @@ class Member:
         return [other.name for other in others if any(need.topic == topic for need in other.settings.needs())]
 
     def configure(self, toml):
-        self.settings = AgentSettings.model_validate({"solution": f"sqlite:///{self.name}.db"} | tomllib.loads(toml))
+        self.settings = AgentKind.model_validate({"solution": f"sqlite:///{self.name}.db"} | tomllib.loads(toml))
         self.restart()
 
     def stop(self):
@@ -94,7 +94,7 @@ class Member:
         self.stop()
         solution = Solution(self.settings.solution, self.world.folder, self.name, time_zone=self.settings.time_zone)
         ledger = Ledger(self.ledger_file, lambda: self.world.time + self.skew)
-        ledger.run("PRAGMA synchronous = OFF")
+        ledger._database.run("PRAGMA synchronous = OFF")
         self.engine = Engine(self.settings, ledger, self, self.world.folder, lambda: self._connector(solution))
         self._greeted = False
 
@@ -143,10 +143,10 @@ class Member:
         for memo in memos:
             engine.hear(memo)
         deque(engine.republish(), maxlen=0)
-        while shipment := engine.outbox.first(DOMAIN):
+        while shipment := engine.ledger.outbox.first(DOMAIN):
             letters = [Letter(one.id, one.subject, one.body, self.name, self.name) for one in shipment.messages]
             self.world.topics.setdefault(shipment.route.topic, []).extend(letters)
-            engine.outbox.confirm(shipment)
+            engine.ledger.outbox.confirm(shipment)
             steps += 1
         for memo in engine.memos_due(DOMAIN):
             self.world.members[memo.peer].memos.append(Memo(DOMAIN, memo.topic, self.name, memo.kind, memo.body))

@@ -6,7 +6,7 @@ import time
 from tests.chaos.audit import disagreements
 from tests.chaos.fleet import DOWN, OFFICE, SITES, UP
 from tests.chaos.machine import Finding
-from zspa.agent.reports import MOST_LISTED
+from zspa.agent.operations.reports import MOST_LISTED
 
 PATIENCE_SECONDS = 150
 """A launcher may take 30 s each to notice a hang, to back off, and to believe that a crash loop is over."""

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zspa
-from zspa.agent.connectors.tables import Column, ForeignKey, Table
-from zspa.agent.expressions import Expression, Scope
-from zspa.agent.settings import AgentSettings
+from zspa.agent.mapping.expressions import Expression, Scope
+from zspa.agent.model.tables import Column, ForeignKey, Table
+from zspa.agent.runtime.kind import AgentKind
 from zspa.cli.drafting.mapping import Source, propose
 from zspa.cli.drafting.names import thing
 from zspa.cli.drafting.samples import Samples, fields_of, inferred_schema
@@ -42,7 +42,7 @@ def table(*columns, references=None, **required):
 def blocks(source, target):
     text = SiteDraft(Side("a", "sqlite:///a.db", source), Side("b", "sqlite:///b.db", target)).text()
     agents = fill_in(tomllib.loads(text), (), None)["agent"]
-    return AgentSettings.model_validate(agents["a"]).publish, AgentSettings.model_validate(agents["b"]).receive
+    return AgentKind.model_validate(agents["a"]).publish, AgentKind.model_validate(agents["b"]).receive
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 import zspa
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.connectors.tables import Column, Table
+from zspa.agent.model.tables import Column, Table
 from zspa.cli.drafting.site import SiteDraft
 from zspa.cli.drafting.survey import Side, describe_all, with_profiles
 

@@ -3,11 +3,11 @@
 import os
 from typing import Protocol
 
+from zspa.agent.config.flows import Tracked
+from zspa.agent.config.settings import AgentSettings
 from zspa.agent.connectors.base import Connector
-from zspa.agent.flows import Tracked
-from zspa.agent.ledger import Ledger
-from zspa.agent.senders import Senders
-from zspa.agent.settings import AgentSettings
+from zspa.agent.ledger.ledger import Ledger
+from zspa.agent.ledger.senders import Senders
 
 
 class Circle(Protocol):
@@ -32,7 +32,7 @@ class Context:
         self.writes = 0
         """Counts the batches that the solution has taken."""
         self.incarnation = f"{ledger.counter.value}-{os.urandom(3).hex()}"
-        self.database = ledger.fact("database", int, 0)
+        self.database = ledger.state.database_epoch.get()
         """0, or the counter at which the solution was last declared replaced."""
 
     def writer(self, table: Tracked) -> str:

@@ -7,22 +7,23 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from zspa.agent import intent, losses, republish
-from zspa.agent.accidents import CUT_OFF, REPLACED, TABLE_HOLD
-from zspa.agent.binding import PROVEN_BLOCKS, bind
-from zspa.agent.capture import Capture, Decision
+from zspa.agent.config.binding import bind
+from zspa.agent.config.flows import Stoppage, Tracked
+from zspa.agent.config.settings import AgentSettings, Publish
 from zspa.agent.connectors.base import Connector, Faulted, Stale
 from zspa.agent.context import Circle, Context
-from zspa.agent.correspondence import Correspondence, Memo, ask_for_everything
-from zspa.agent.flows import Stoppage, Tracked
-from zspa.agent.intake import Intake, completed_fact
-from zspa.agent.ledger import Ledger
-from zspa.agent.merge import CORRECTING
-from zspa.agent.outbox import Outbox
-from zspa.agent.record import Entry
-from zspa.agent.respelling import respell
-from zspa.agent.select import Letter, Outcome
-from zspa.agent.settings import AgentSettings, Publish
+from zspa.agent.ledger.ledger import Ledger
+from zspa.agent.ledger.state import Memo, Republication
+from zspa.agent.model.messages import Letter, Outcome
+from zspa.agent.model.record import Entry
+from zspa.agent.publish import republish
+from zspa.agent.publish.capture import Capture, Decision
+from zspa.agent.publish.safeguards import CUT_OFF, REPLACED, TABLE_HOLD
+from zspa.agent.receive import intent
+from zspa.agent.receive.intake import Intake
+from zspa.agent.recovery import losses
+from zspa.agent.recovery.peers import Correspondence, ask_for_everything
+from zspa.agent.recovery.respelling import respell
 from zspa.bus.options import MAX_PREFETCH
 from zspa.errors import Error, Unreachable
 from zspa.trust.settings import split_topic
@@ -46,7 +47,6 @@ class Engine:
         self, settings: AgentSettings, ledger: Ledger, circle: Circle, base: Path, connect: Callable[[], Connector]
     ) -> None:
         self.ledger = ledger
-        self.outbox = Outbox(ledger)
         self.settings = settings
         self._circle, self._base, self._connect = circle, base, connect
         self._is_bound = self._is_started = False
@@ -78,7 +78,8 @@ class Engine:
         return self.context
 
     def _bind(self, name: str) -> Tracked:
-        return bind(self.settings, self.context.connector, self._base, self.ledger, name)
+        proven = self.ledger.state.proven_blocks.get()
+        return bind(self.settings, self.context.connector, self._base, name, self.ledger.tables, proven)
 
     def _bind_again(self, names: Collection[str]) -> None:
         """Tables may be altered while we run. Whoever holds one of the former `Tracked` must get it anew."""
@@ -108,25 +109,25 @@ class Engine:
 
     def _follow_settings(self) -> None:
         """Act on what the file says now and did not say last time."""
-        context, ledger = self.context, self.ledger
+        context, state = self.context, self.ledger.state
         for topic in {block.topic for block in self.settings.receive}:
             blocks = [self.settings.wording(block) for block in self.settings.receive if block.topic == topic]
-            if (before := ledger.fact(f"receiving {topic}", list[str], None)) != blocks:
+            if (before := state.receiving[topic].get()) != blocks:
                 if before is not None and not set(blocks) <= set(before):
                     ask_for_everything(context, topic)
-                    ledger.note(CORRECTING, None)
-                ledger.note(f"receiving {topic}", blocks)
+                    state.is_correcting.clear()
+                state.receiving[topic].set(blocks)
         watched = sorted(table.name for table in context.tables if table.has_triggers)
-        if (earlier := ledger.fact("triggers", list[str], [])) != watched:
+        if (earlier := state.tables_with_triggers.get()) != watched:
             if not set(earlier) <= set(watched):
                 log.info("removed from the solution: %s", ", ".join(context.connector.remove_triggers()) or "nothing")
-            ledger.note("triggers", watched)
+            state.tables_with_triggers.set(watched)
         blocks = [
             *map(self.settings.wording, self.settings.publish),
             *map(self.settings.wording, self.settings.receive),
         ]
-        if ledger.fact(PROVEN_BLOCKS, list[str], []) != blocks:
-            ledger.note(PROVEN_BLOCKS, blocks)
+        if state.proven_blocks.get() != blocks:
+            state.proven_blocks.set(blocks)
 
     def look_at(self, name: str) -> Iterator[int]:
         yield from self.look(self._table(name))
@@ -148,13 +149,13 @@ class Engine:
         _raise_if_stopped([one for one in self._table(name).stoppages if isinstance(one.block, Publish)])
 
     def _look(self, table: Tracked, decision: Decision | None) -> Iterator[int]:
-        context, ledger = self.context, self.ledger
+        context, state = self.context, self.ledger.state
         yield from respell(context, table)
         blocks = [self.settings.wording(outflow.block) for outflow in table.outflows]
-        is_new = ledger.fact(f"publishing {table.number}", list[str], None) != blocks or self._is_relearning(table)
+        is_new = state.publishing[table.number].get() != blocks or self._is_relearning(table)
         self._note_stopped_topics(table)
-        mark = f"mark {table.number}"
-        found = context.connector.changes(table.watched, ledger.fact(mark, str, None)) if table.has_triggers else None
+        mark = state.trigger_mark[table.number]
+        found = context.connector.changes(table.watched, mark.get()) if table.has_triggers else None
         keys = found.keys if found and not (is_new or self._needs_listing(table)) else None
         if keys == []:
             return
@@ -165,42 +166,40 @@ class Engine:
             yield from capture.everywhere(place_again=is_new) if keys is None else capture.at(keys)
             table.fingerprint = fingerprint
         if is_new:
-            ledger.note(f"relearning {table.number}", None)
+            state.relearning[table.number].clear()
             self._catch_up_stopped_topics(table)
         if is_new and not self._hold_on(table):
-            ledger.note(f"publishing {table.number}", blocks)
+            state.publishing[table.number].set(blocks)
         if found and keys is None:
-            ledger.note(f"listed {table.number}", ledger.now())
+            state.last_listed[table.number].set(self.ledger.now())
         if found and found.keys != []:
-            ledger.note(mark, found.mark)
+            mark.set(found.mark)
             context.connector.forget_changes(table.watched)
 
     def _note_stopped_topics(self, table: Tracked) -> None:
         """While one block is stopped and others go on, its readers miss what the ledger takes in."""
         for topic in (topic for one in table.stoppages if isinstance(one.block, Publish) for topic in one.block.topics):
-            self.ledger.note(f"stopped {table.number} {topic}", topic)
+            self.ledger.state.stopped_topics[table.number, topic].set(topic)
 
     def _catch_up_stopped_topics(self, table: Tracked) -> None:
         if any(isinstance(one.block, Publish) for one in table.stoppages):
             return
-        for fact, topic in self.ledger.facts(f"stopped {table.number}", str).items():
+        stopped = self.ledger.state.stopped_topics
+        for topic in [topic for (number, _), topic in stopped.items() if int(number) == table.number]:
             with self.ledger.transaction():
-                republish.order(self.ledger, republish.Republication(f"*/{topic}"))
-                self.ledger.note(fact, None)
+                republish.order(self.ledger, Republication(f"*/{topic}"))
+                stopped[table.number, topic].clear()
 
     def _is_relearning(self, table: Tracked) -> bool:
         """Whether it has not been looked at since the ledger was restored."""
-        return bool(table.outflows) and self.ledger.fact(f"relearning {table.number}", bool, False)
+        return bool(table.outflows) and self.ledger.state.relearning[table.number].get()
 
     def _needs_listing(self, table: Tracked) -> bool:
-        last_listed = self.ledger.fact(f"listed {table.number}", float, 0.0)
+        last_listed = self.ledger.state.last_listed[table.number].get()
         return abs(self.ledger.now() - last_listed) > _SWEEP_SECONDS or self._hold_on(table) is not None
 
     def _hold_on(self, table: Tracked) -> str | None:
-        kind: str | None = self.ledger.one(
-            "SELECT kind FROM holds WHERE tbl = ? AND name = ?", table.number, TABLE_HOLD
-        )
-        return kind
+        return self.ledger.holds.kind_of(table.number, TABLE_HOLD)
 
     def republish(self) -> Iterator[int]:
         with self.at_work() as context:
@@ -213,14 +212,14 @@ class Engine:
             yield from republish.carry_out(context)
 
     def has_orders(self) -> bool:
-        return bool(self.ledger.facts("republish", republish.Republication))
+        return bool(self.ledger.state.republications.values())
 
     def memos_due(self, domain: str) -> list[Memo]:
         self.open()
         return self.correspondence.due(domain)
 
     def memo_sent(self, memo: Memo) -> None:
-        self.ledger.note(memo.fact, None)
+        self.ledger.state.unsent[memo.key].clear()
 
     def hear(self, memo: Memo) -> None:
         self.open()
@@ -266,14 +265,18 @@ class Engine:
 
     def check_memory(self, domain: str, completed: dict[str, int]) -> Iterator[int]:
         """It captures, and so has steps, only if the ledger `has_forgotten`."""
-        ledger, facts = self.ledger, {completed_fact(domain, topic): count for topic, count in completed.items()}
+        ledger = self.ledger
         if losses.has_forgotten(ledger, domain, completed):
             log.warning("the ledger was lost or restored; asking peers for everything, and holding what may be a twin")
             for table in self.open().tables:
                 if table.is_two_way:
                     yield from self.look(table)
-            losses.doubt_everything(self.context, self.outbox)
-        ledger.write(Entry(facts={**facts, "sure until": ledger.counter.value}))
+            losses.doubt_everything(self.context)
+        entry = Entry()
+        for topic, count in completed.items():
+            ledger.state.completed[domain, topic].set_with(entry, count)
+        ledger.state.sure_until.set_with(entry, ledger.counter.value)
+        ledger.write(entry)
 
     def resync(self, new_database: bool = False) -> list[str]:
         """Returns the topics whose publishers will be asked."""
@@ -282,8 +285,9 @@ class Engine:
                 intent.withdraw(self.ledger)
                 self.ledger.forget_tables()
                 self.context.database, self._is_bound = self.ledger.counter.tick(), False
-                self.ledger.write(Entry(facts={"database": self.context.database}))
-            self.ledger.note(CORRECTING, True)
+                self.ledger.state.database_epoch.set(self.context.database)
+                self.ledger.state.counter.set(self.ledger.counter.value)
+            self.ledger.state.is_correcting.set(True)
             return losses.ask_all_publishers(self.context)
 
 

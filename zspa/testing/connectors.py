@@ -20,9 +20,9 @@ from typing import Any, ClassVar
 import pytest
 
 from zspa.agent.connectors.base import Connector, Solution, open_connector
-from zspa.agent.connectors.tables import Column, Key, Kind, Row, Selection, Table
-from zspa.agent.convert import converter
-from zspa.agent.values import decode, key_text, to_json, to_stored
+from zspa.agent.mapping.convert import converter
+from zspa.agent.model.tables import Column, Key, Kind, Row, Selection, Table
+from zspa.agent.model.values import decode, key_text, to_json, to_stored
 from zspa.errors import Unreachable
 
 __all__ = ["ConnectorContract", "Solution"]

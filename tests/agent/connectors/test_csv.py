@@ -18,7 +18,7 @@ from tests.agent.world import Crash, people, publishes, receives
 from zspa.agent.connectors.base import Solution, open_connector
 from zspa.agent.connectors.csv.cells import read_cell, write_cell
 from zspa.agent.connectors.csv.files import CsvFile
-from zspa.agent.connectors.tables import Selection, Unreadable
+from zspa.agent.model.tables import Selection, Unreadable
 
 PEOPLE = Selection("people", ("id",), ("id", "full_name", "zip"))
 CLEAN = 'id,full_name,zip\n1,Zoë Müller,00530\n2,"Smith, Ann",\n'

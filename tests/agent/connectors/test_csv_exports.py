@@ -5,8 +5,8 @@ import pytest
 
 import zspa
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
-from zspa.agent import held
 from zspa.agent.connectors.base import Solution, open_connector
+from zspa.agent.operations import held
 
 IN_FILES = 'solution = "csv:."\n'
 STATEMENT = 'key = ["email", "name"]\nappend_only = true'

@@ -12,7 +12,7 @@ from tests.agent.world import PEOPLE as TABLE
 from tests.agent.world import insert, publishes, receives
 from tests.loopback_api import HANG_UP, Reply, Store, serving, serving_connectors
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.connectors.tables import Selection
+from zspa.agent.model.tables import Selection
 
 PEOPLE = Selection("people", ("id",), ("id", "name"))
 EVERYONE = [{"id": number, "name": f"Person {number}"} for number in range(1, 11)]

@@ -11,7 +11,7 @@ from tests.agent.connectors.test_rest import EVERYONE, PEOPLE, in_turn, listed
 from tests.loopback_api import HANG_UP, Reply, Store, serving_connectors
 from zspa.agent.connectors.base import Faulted
 from zspa.agent.connectors.check import Use
-from zspa.agent.connectors.tables import Selection, Unreadable
+from zspa.agent.model.tables import Selection, Unreadable
 
 BY_PAGE = {"style": "page"}
 ANN = {"id": 1, "name": "Ann"}

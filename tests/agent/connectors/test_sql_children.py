@@ -7,7 +7,7 @@ from tests.agent.world import publishes, receives
 from zspa import Rejected
 from zspa.agent.connectors.sql import differences
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.connectors.tables import Children, Selection
+from zspa.agent.model.tables import Children, Selection
 
 TEXT = "VARCHAR(40)"
 NOCASE = f"{TEXT} COLLATE NOCASE"

@@ -18,19 +18,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 from pydantic import ValidationError
 
-from zspa.agent.connectors.tables import Changes, Departure, Key, Row, Selection, Table, Unreadable
-from zspa.agent.values import decode, key_text, to_stored
+from zspa.agent.model.tables import Changes, Departure, Key, Row, Selection, Table, Unreadable
+from zspa.agent.model.values import decode, key_text, to_stored
 from zspa.errors import ConfigError, Error, Unreachable
 from zspa.kinds.mistakes import WrongSetting, spell
 from zspa.kinds.settings import Settings
-
-if TYPE_CHECKING:
-    from zspa.agent.connectors.check import Examiner
 
 PAGE_ROWS = 1000
 
@@ -205,12 +202,6 @@ class Connector(ABC):
     def folders(self) -> list[Path]:
         """Those in which it writes, for `zspa-node systemd`."""
         return [self.solution.base]
-
-    def examiner(self) -> "Examiner":
-        """What tries the solution for `zspa-node check`."""
-        from zspa.agent.connectors.check import Examiner
-
-        return Examiner(self)
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections. The connector may be used again afterwards."""

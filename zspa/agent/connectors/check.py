@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, Protocol, runtime_checkable
 
 import msgspec
 
 from zspa.agent.connectors.base import Connector
 from zspa.agent.connectors.simple import SimpleConnector
-from zspa.agent.connectors.tables import Row, Selection
+from zspa.agent.model.tables import Row, Selection
 from zspa.errors import Error
 from zspa.kinds.examination import Examination
 from zspa.kinds.findings import Code, Finding
@@ -83,3 +83,14 @@ class Examiner:
             if re.search(pattern, str(error)):
                 return Finding(code, subject, str(error).partition("; ")[0], advice)
         return Finding.of(subject, error)
+
+
+@runtime_checkable
+class HasExaminer(Protocol):
+    """A connector that can tell more of its solution than `Examiner` does."""
+
+    def examiner(self) -> Examiner: ...
+
+
+def examiner_of(connector: Connector) -> Examiner:
+    return connector.examiner() if isinstance(connector, HasExaminer) else Examiner(connector)

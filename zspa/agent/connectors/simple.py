@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from itertools import islice
 
 from zspa.agent.connectors.base import PAGE_ROWS, Connector, Faulted, Rejected, Uncertain
-from zspa.agent.connectors.tables import Key, Row, Selection, Table
-from zspa.agent.values import key_text
+from zspa.agent.model.tables import Key, Row, Selection, Table
+from zspa.agent.model.values import key_text
 from zspa.errors import Error
 from zspa.kinds.classes import describe_failure
 

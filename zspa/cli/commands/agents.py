@@ -6,9 +6,9 @@ from typing import Any
 import click
 import msgspec
 
-from zspa.agent.actor import Agent
-from zspa.agent.reports import MOST_LISTED
-from zspa.agent.values import encode, spelled
+from zspa.agent.model.values import encode, spelled
+from zspa.agent.operations.reports import MOST_LISTED
+from zspa.agent.runtime.actor import Agent
 from zspa.cli.commands.command import FAILED, NEEDS_A_PERSON, with_operator
 from zspa.cli.output import json_option, report, show_json, show_table
 from zspa.cli.reaching.operator import Operator, Reached

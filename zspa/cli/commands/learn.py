@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import click
 
+from zspa.agent.config.settings import AgentSettings
 from zspa.agent.connectors.base import Solution, open_connector
-from zspa.agent.connectors.tables import Column, Row, Table
-from zspa.agent.settings import AgentSettings
+from zspa.agent.model.tables import Column, Row, Table
 from zspa.cli.commands.command import with_operator
 from zspa.cli.drafting.identifiers import Relations, id_stem, identifies
 from zspa.cli.drafting.links import LinkGuesser
@@ -133,7 +133,7 @@ def _read(files: tuple[BinaryIO, ...]) -> Samples:
 
 async def _published(operator: Operator, agent: str, subject: str | None) -> tuple[Samples, str | None]:
     """With its topic as the file would spell it, unless the peer has named a pattern."""
-    from zspa.agent.actor import Agent
+    from zspa.agent.runtime.actor import Agent
 
     reached = await operator.reach(agent)
     offers = {offer.subject: offer for offer in await reached.ask(Agent.offers)}

@@ -7,7 +7,7 @@ meant for a peer of another file, or for a program that does not seal.
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
-from zspa.agent.settings import AgentSettings, Receive
+from zspa.agent.config.settings import AgentSettings, Receive
 from zspa.bus.administration import Administration
 from zspa.bus.patterns import matches
 from zspa.cli.diagnosis.check_file import Found
@@ -57,7 +57,7 @@ async def _is_only_unused_brokers(operator: Operator, answering: Collection[str]
 
 async def _trusted_senders(operator: Operator, agent: str) -> dict[str, list[str]]:
     # Imported here, since a file without agents has no use for their libraries.
-    from zspa.agent.actor import Agent
+    from zspa.agent.runtime.actor import Agent
 
     # An agent that does not answer has been reported already.
     with suppress(Error):

@@ -23,7 +23,7 @@ from zspa.kinds.actor import SiteActor
 from zspa.kinds.examination import Examination, try_ports
 from zspa.kinds.findings import Code, Finding
 from zspa.kinds.site import Place, Site
-from zspa.sqlite_version import require_sqlite
+from zspa.sqlite import require_sqlite
 
 _STORE_SECONDS = 30
 """Added to the patience for the file, since its secret store has its own retries and costs."""

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from zspa.agent.connectors.tables import ForeignKey, Kind, Table
+from zspa.agent.model.tables import ForeignKey, Kind, Table
 from zspa.cli.drafting.names import is_common_thing, meaning, singular, squashed, thing, without_schema, words
 
 NUMBERS = ("integer", "decimal", "float")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from zspa.agent.settings import Receive
+from zspa.agent.config.settings import Receive
 from zspa.bus.patterns import matches
 from zspa.cli.drafting.identifiers import Relations, id_stem
 from zspa.cli.drafting.mapping import Field, Link

@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterator
 
 import msgspec
 
-from zspa.agent.connectors.tables import Column, Columns, ForeignKey, Kind, Table
-from zspa.agent.spellings import day_readings, number_readings
+from zspa.agent.mapping.spellings import day_readings, number_readings
+from zspa.agent.model.tables import Column, Columns, ForeignKey, Kind, Table
 from zspa.cli.drafting.identifiers import (
     NUMBERS,
     Profile,

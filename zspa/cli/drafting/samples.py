@@ -10,9 +10,9 @@ import msgspec
 import webencodings
 from genson import SchemaBuilder
 
-from zspa.agent.change import MEMBER
-from zspa.agent.connectors.tables import Kind, Row
-from zspa.agent.schemas import Schema
+from zspa.agent.mapping.schemas import Schema
+from zspa.agent.model.change import MEMBER
+from zspa.agent.model.tables import Kind, Row
 from zspa.cli.drafting.identifiers import Profile, profile_of
 from zspa.cli.drafting.mapping import Field
 from zspa.errors import Invalid

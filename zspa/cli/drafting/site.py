@@ -7,7 +7,7 @@ from collections.abc import Collection
 import msgspec
 from msgspec.structs import replace
 
-from zspa.agent.connectors.tables import Column, Columns, Table
+from zspa.agent.model.tables import Column, Columns, Table
 from zspa.cli.drafting.identifiers import Profile, Relations
 from zspa.cli.drafting.mapping import Field, Link, Mapping, Source, copy_of, in_key_order, propose
 from zspa.cli.drafting.pairing import Pairing, pair, select

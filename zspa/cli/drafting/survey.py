@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from zspa.agent.connectors.base import Connector
-from zspa.agent.connectors.tables import Columns, Row, Selection, Table
+from zspa.agent.model.tables import Columns, Row, Selection, Table
 from zspa.cli.drafting.identifiers import Profile, profile_of
 from zspa.cli.drafting.names import likely_keys, words
 from zspa.errors import Error

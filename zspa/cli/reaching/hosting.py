@@ -16,7 +16,7 @@ from zspa.identity.secrets import SecretStore
 from zspa.kinds.contact import Contact
 from zspa.kinds.neighbours import introduce_neighbours
 from zspa.kinds.site import Place, Site
-from zspa.sqlite_version import require_sqlite
+from zspa.sqlite import require_sqlite
 
 if TYPE_CHECKING:
     from zspa.kinds.settings import KindSettings

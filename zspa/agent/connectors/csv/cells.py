@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
-from zspa.agent.convert import to_text
+from zspa.agent.mapping.convert import to_text
 
 # What a spreadsheet would run, after any apostrophes. Those get one more, so that reading can take one away.
 _FORMULA = re.compile(r"'*+\s*+[=+\-@＝＋－＠]")

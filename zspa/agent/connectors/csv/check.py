@@ -9,7 +9,7 @@ from zspa.agent.connectors.base import Connector
 from zspa.agent.connectors.check import Examiner, Use
 from zspa.agent.connectors.csv.files import CsvFile
 from zspa.agent.connectors.csv.sheet import Sheet
-from zspa.agent.connectors.tables import Key, Unreadable
+from zspa.agent.model.tables import Key, Unreadable
 from zspa.errors import ConfigError, Error
 from zspa.kinds.findings import Finding
 from zspa.kinds.mistakes import suggest

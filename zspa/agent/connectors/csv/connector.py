@@ -15,7 +15,7 @@ from zspa.agent.connectors.csv.files import CsvFile
 from zspa.agent.connectors.csv.options import CsvOptions
 from zspa.agent.connectors.csv.records import Records
 from zspa.agent.connectors.csv.sheet import Sheet, row_text
-from zspa.agent.connectors.tables import Column, Key, Row, Selection, Table
+from zspa.agent.model.tables import Column, Key, Row, Selection, Table
 from zspa.errors import ConfigError, Unreachable
 
 _SUFFIXES = (".csv", ".tsv", ".txt")

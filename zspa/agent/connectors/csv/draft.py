@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.csv.files import CsvFile, Stamp
 from zspa.agent.connectors.csv.records import Records
-from zspa.agent.connectors.tables import Columns, Key, Row, Unreadable
-from zspa.agent.keys import DamagedKeys, plain_key, rounded_numbers
-from zspa.agent.values import key_text
+from zspa.agent.model.keys import DamagedKeys, plain_key, rounded_numbers
+from zspa.agent.model.tables import Columns, Key, Row, Unreadable
+from zspa.agent.model.values import key_text
 
 Index = dict[str, list[int]]
 """The places of the rows, by the `_plain` form of their values in some columns."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from zspa.agent.connectors.csv.cells import folded
 from zspa.agent.connectors.csv.sheet import Sheet
-from zspa.agent.spellings import number_readings
+from zspa.agent.mapping.spellings import number_readings
 
 DOUBTFUL = re.compile(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
 _HAS_MARK = re.compile(r"\s*[-(]?[\d\s'.,]{0,40}\d[.,]\d+[-)]?\s*")

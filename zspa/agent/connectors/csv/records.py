@@ -10,8 +10,8 @@ from zspa.agent.connectors.csv.cells import BROKEN_BYTE, read_cell, write_cell
 from zspa.agent.connectors.csv.marks import DOUBTFUL, DecimalMarks
 from zspa.agent.connectors.csv.options import CsvOptions
 from zspa.agent.connectors.csv.sheet import Line, Sheet
-from zspa.agent.connectors.tables import Columns, Key, Row, Unreadable
-from zspa.agent.convert import to_text
+from zspa.agent.mapping.convert import to_text
+from zspa.agent.model.tables import Columns, Key, Row, Unreadable
 
 
 class Records:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from zspa.agent.connectors.csv.cells import BROKEN_BYTE, folded
 from zspa.agent.connectors.csv.options import CsvOptions
-from zspa.agent.spellings import number_readings
+from zspa.agent.mapping.spellings import number_readings
 from zspa.errors import ConfigError, Unreachable
 from zspa.kinds.mistakes import suggest
 

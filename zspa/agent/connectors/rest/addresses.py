@@ -7,8 +7,8 @@ import httpx
 
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.rest.options import Resource
-from zspa.agent.connectors.tables import Columns, Key
-from zspa.agent.convert import to_text
+from zspa.agent.mapping.convert import to_text
+from zspa.agent.model.tables import Columns, Key
 from zspa.errors import ConfigError
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

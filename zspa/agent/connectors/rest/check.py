@@ -7,7 +7,7 @@ from itertools import islice
 from zspa.agent.connectors.base import Connector
 from zspa.agent.connectors.check import Examiner, Use
 from zspa.agent.connectors.rest.listing import Listing
-from zspa.agent.connectors.tables import Selection
+from zspa.agent.model.tables import Selection
 from zspa.kinds.examination import Examination, try_ports
 from zspa.kinds.findings import Finding
 

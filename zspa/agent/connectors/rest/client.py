@@ -14,7 +14,7 @@ import httpx
 
 from zspa.agent.connectors.rest.documents import parse
 from zspa.agent.connectors.rest.options import Credentials, RestOptions
-from zspa.agent.values import to_json
+from zspa.agent.model.values import to_json
 from zspa.errors import ConfigError, Unreachable
 
 MAX_ANSWER_BYTES = 64 * 2**20

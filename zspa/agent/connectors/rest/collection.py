@@ -16,9 +16,9 @@ from zspa.agent.connectors.rest.deletions import Survey, is_marked_deleted
 from zspa.agent.connectors.rest.documents import flattened, reach
 from zspa.agent.connectors.rest.listing import Listing
 from zspa.agent.connectors.rest.options import Resource
-from zspa.agent.connectors.tables import Columns, Departure, Key, Row
-from zspa.agent.convert import to_text
-from zspa.agent.values import key_text
+from zspa.agent.mapping.convert import to_text
+from zspa.agent.model.tables import Columns, Departure, Key, Row
+from zspa.agent.model.values import key_text
 from zspa.errors import Error
 
 INDEXED_FROM_RECORDS = 500

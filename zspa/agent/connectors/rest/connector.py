@@ -17,8 +17,8 @@ from zspa.agent.connectors.rest.collection import Collection
 from zspa.agent.connectors.rest.documents import flattened, leaves
 from zspa.agent.connectors.rest.options import RestOptions
 from zspa.agent.connectors.simple import having
-from zspa.agent.connectors.tables import Column, Departure, Key, Row, Selection, Table, Unreadable
-from zspa.agent.values import key_text
+from zspa.agent.model.tables import Column, Departure, Key, Row, Selection, Table, Unreadable
+from zspa.agent.model.values import key_text
 from zspa.errors import ConfigError, Unreachable
 
 

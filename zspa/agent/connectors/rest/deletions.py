@@ -10,8 +10,8 @@ from typing import Any
 
 from zspa.agent.connectors.rest.documents import leaves, plain_name
 from zspa.agent.connectors.rest.listing import PAGE_SIZE
-from zspa.agent.connectors.tables import Row
-from zspa.agent.values import to_json
+from zspa.agent.model.tables import Row
+from zspa.agent.model.values import to_json
 
 _DELETED_FLAG = re.compile(r"(?:is|in|date)?(?:deleted|trash(?:ed)?|removed)(?:at|on|date|time|datetime)?")
 _DELETED_STATES = ("deleted", "trash", "trashed", "removed")

@@ -10,7 +10,7 @@ from typing import Any, Final
 import msgspec
 
 from zspa.agent.connectors.base import Rejected
-from zspa.agent.connectors.tables import Row, Unreadable
+from zspa.agent.model.tables import Row, Unreadable
 
 MISSING: Final = object()
 

@@ -10,8 +10,8 @@ from zspa.agent.connectors.rest.client import Client, Failure
 from zspa.agent.connectors.rest.documents import MISSING, flattened, is_flawed, plain_name, reach
 from zspa.agent.connectors.rest.options import Resource
 from zspa.agent.connectors.rest.page import Page
-from zspa.agent.connectors.tables import Columns, Row
-from zspa.agent.values import key_text
+from zspa.agent.model.tables import Columns, Row
+from zspa.agent.model.values import key_text
 from zspa.errors import ConfigError, Unreachable
 
 PAGE_SIZE = re.compile(r"(?:(?:page)?(?:limit|size)|perpage|top|count|take|max(?:results|records|items)?)")

@@ -7,7 +7,7 @@ from typing import Any
 from zspa.agent.connectors.rest.client import Answer
 from zspa.agent.connectors.rest.documents import MISSING, leaves, plain_name, reach
 from zspa.agent.connectors.rest.options import Resource
-from zspa.agent.connectors.tables import Row
+from zspa.agent.model.tables import Row
 from zspa.errors import Unreachable
 
 _TOTAL_HEADERS = ("X-Total-Count", "X-WP-Total", "X-Total", "Total-Count", "X-Pagination-Total-Count")

@@ -14,8 +14,8 @@ from zspa.agent.connectors.base import Accepted, Faulted, Rejected
 from zspa.agent.connectors.rest.client import Answer, Failure
 from zspa.agent.connectors.rest.collection import GONE, Collection
 from zspa.agent.connectors.rest.documents import flattened, is_flawed, merged, reach, split_name
-from zspa.agent.connectors.tables import Key, Row
-from zspa.agent.values import key_text, loosely, to_json
+from zspa.agent.model.tables import Key, Row
+from zspa.agent.model.values import key_text, loosely, to_json
 from zspa.errors import Error, Unreachable
 
 PAUSES_FOR_A_WRITE_TO_SHOW = (0.1, 0.3, 0.6, 1.0)

@@ -5,7 +5,7 @@ from itertools import chain, repeat
 
 from zspa.agent.connectors.base import PAGE_ROWS
 from zspa.agent.connectors.sql.statements import Statements
-from zspa.agent.connectors.tables import Columns, Key
+from zspa.agent.model.tables import Columns, Key
 
 _COMPOSITE_PAGE = 64
 _VALUES_PER_SCAN = 10_000

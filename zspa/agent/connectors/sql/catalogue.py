@@ -14,7 +14,7 @@ from zspa.agent.connectors.sql.column_types import ColumnType
 from zspa.agent.connectors.sql.databases.base import Query
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Statements
-from zspa.agent.connectors.tables import Columns, Key, Row, Selection, Table
+from zspa.agent.model.tables import Columns, Key, Row, Selection, Table
 from zspa.errors import Unreachable
 
 

@@ -14,7 +14,7 @@ from zspa.agent.connectors.sql.catalogue import Catalogue
 from zspa.agent.connectors.sql.databases import Database, MariaDB, PostgreSQL, SQLite
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Statements
-from zspa.agent.connectors.tables import Columns
+from zspa.agent.model.tables import Columns
 from zspa.errors import Unreachable
 from zspa.kinds.findings import Finding
 

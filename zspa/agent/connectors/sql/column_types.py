@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from zspa.agent.connectors.tables import Column, Columns, Key
-from zspa.agent.values import JSON, Exact
+from zspa.agent.model.tables import Column, Columns, Key
+from zspa.agent.model.values import JSON, Exact
 
 Reader = Callable[[Sequence[Any]], Sequence[Any]]
 """Corrects all of a column's values in one call, since most pages need nothing done."""

@@ -16,7 +16,7 @@ from zspa.agent.connectors.sql.listing import SqlListing
 from zspa.agent.connectors.sql.rows import SqlRows
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.triggers import change_log
-from zspa.agent.connectors.tables import Changes, Key, Row, Selection, Table
+from zspa.agent.model.tables import Changes, Key, Row, Selection, Table
 from zspa.errors import ConfigError, Unreachable
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from itertools import chain
 
-from zspa.agent.connectors.tables import Key, Row
-from zspa.agent.values import same
+from zspa.agent.model.tables import Key, Row
+from zspa.agent.model.values import same
 
 
 def differences(present: list[Row], wanted: list[Row]) -> tuple[list[Row], list[Row]]:

@@ -11,8 +11,8 @@ from zspa.agent.connectors.sql.parentage import Parentage
 from zspa.agent.connectors.sql.rows import SqlRows
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.spool import Child, Spool
-from zspa.agent.connectors.tables import Children, Columns, Key, Row, Selection
-from zspa.agent.values import key_text, to_json
+from zspa.agent.model.tables import Children, Columns, Key, Row, Selection
+from zspa.agent.model.values import key_text, to_json
 
 Addresses = tuple[Columns, list[Key]]
 """Columns, and values of these, that select some children and no other rows."""

@@ -17,7 +17,7 @@ from zspa.agent.connectors.sql.rows import SqlRows
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.spool import spooled
 from zspa.agent.connectors.sql.statements import Statements
-from zspa.agent.connectors.tables import Columns, Key, Row, Selection, Unreadable
+from zspa.agent.model.tables import Columns, Key, Row, Selection, Unreadable
 from zspa.errors import Error
 
 

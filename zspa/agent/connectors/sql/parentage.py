@@ -7,9 +7,9 @@ from zspa.agent.connectors.sql.catalogue import SqlTable
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.spool import Child
 from zspa.agent.connectors.sql.statements import Join
-from zspa.agent.connectors.tables import Columns, Key, Row
-from zspa.agent.convert import converter
-from zspa.agent.values import key_text
+from zspa.agent.mapping.convert import converter
+from zspa.agent.model.tables import Columns, Key, Row
+from zspa.agent.model.values import key_text
 from zspa.errors import Invalid
 
 

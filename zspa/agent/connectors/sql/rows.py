@@ -14,8 +14,8 @@ from zspa.agent.connectors.sql.catalogue import SqlTable, named
 from zspa.agent.connectors.sql.search_copies import search_copies
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Join, Statements
-from zspa.agent.connectors.tables import Columns, Key, Row
-from zspa.agent.values import key_text, same
+from zspa.agent.model.tables import Columns, Key, Row
+from zspa.agent.model.values import key_text, same
 
 
 class SqlRows:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Faulted, Rejected, Solution
 from zspa.agent.connectors.sql.databases import database_for
-from zspa.agent.connectors.tables import Key
+from zspa.agent.model.tables import Key
 from zspa.errors import ConfigError, Unreachable
 
 _LINGER_SECONDS = 1

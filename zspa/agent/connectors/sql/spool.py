@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from zspa.agent.connectors.tables import Row
-from zspa.agent.values import to_json
+from zspa.agent.model.tables import Row
+from zspa.agent.model.values import to_json
 from zspa.errors import Unreachable
 
 Child = tuple[str, Row]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from zspa.agent.connectors.sql.column_types import Types, parameter_rows, read_rows
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.connectors.tables import Columns, Key
+from zspa.agent.model.tables import Columns, Key
 
 
 class Join(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from zspa.agent.connectors.sql.databases import PostgreSQL, SQLite
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.connectors.tables import Changes, Key
+from zspa.agent.model.tables import Changes, Key
 from zspa.errors import Unreachable
 from zspa.formats import Format
 

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 
 from zspa.agent.connectors.base import Faulted, Premature, Rejected
 from zspa.agent.connectors.sql.column_types import ColumnType
-from zspa.agent.connectors.tables import Column, ForeignKey, Key, Kind
-from zspa.agent.times import zone_named
-from zspa.agent.values import Exact, to_json
+from zspa.agent.mapping.times import zone_named
+from zspa.agent.model.tables import Column, ForeignKey, Key, Kind
+from zspa.agent.model.values import Exact, to_json
 from zspa.errors import Error, Unreachable
 
 CONNECT_SECONDS = 5

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from zspa.agent.connectors.sql.column_types import ColumnType
 from zspa.agent.connectors.sql.databases import mariadb_values
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Listing, Query, Traits
-from zspa.agent.connectors.tables import ForeignKey, Key
-from zspa.agent.times import WEEKLY_MOMENTS, zone_of_server
+from zspa.agent.mapping.times import WEEKLY_MOMENTS, zone_of_server
+from zspa.agent.model.tables import ForeignKey, Key
 
 INDEXED_CHARACTERS = 100
 

@@ -10,8 +10,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from zspa.agent.connectors.sql.column_types import ColumnType, each, json_text, without_type
-from zspa.agent.connectors.tables import Column
-from zspa.agent.convert import (
+from zspa.agent.mapping.convert import (
     DOUBLE_DIGITS,
     MAX_DIGITS,
     SINGLE_DIGITS,
@@ -21,8 +20,9 @@ from zspa.agent.convert import (
     misfit,
     shortest_single,
 )
-from zspa.agent.times import read_span, spell_span
-from zspa.agent.values import BITS, JSON, Exact, plain
+from zspa.agent.mapping.times import read_span, spell_span
+from zspa.agent.model.tables import Column
+from zspa.agent.model.values import BITS, JSON, Exact, plain
 from zspa.errors import Invalid
 
 _INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "mediumint": 7, "int": 10, "bigint": 19, "year": 4}

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from zspa.agent.connectors.base import Rejected
 from zspa.agent.connectors.sql.column_types import ColumnType
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Listing, Query, Traits
-from zspa.agent.connectors.tables import Column, ForeignKey, Key
-from zspa.agent.times import WEEKLY_MOMENTS, zone_of_server
+from zspa.agent.mapping.times import WEEKLY_MOMENTS, zone_of_server
+from zspa.agent.model.tables import Column, ForeignKey, Key
 
 log = logging.getLogger(__name__)
 

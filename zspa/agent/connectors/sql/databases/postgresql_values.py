@@ -21,8 +21,7 @@ from psycopg.types.range import RangeInfo
 from psycopg.types.string import TextLoader
 
 from zspa.agent.connectors.sql.column_types import ColumnType, each, without_type
-from zspa.agent.connectors.tables import Column
-from zspa.agent.convert import (
+from zspa.agent.mapping.convert import (
     DOUBLE_DIGITS,
     SINGLE_DIGITS,
     Conversion,
@@ -34,8 +33,9 @@ from zspa.agent.convert import (
     to_document,
     to_text,
 )
-from zspa.agent.times import in_utc
-from zspa.agent.values import BITS, JSON, Exact, encode, parse_document, plain, to_json
+from zspa.agent.mapping.times import in_utc
+from zspa.agent.model.tables import Column
+from zspa.agent.model.values import BITS, JSON, Exact, encode, parse_document, plain, to_json
 from zspa.errors import Invalid
 
 _HEADER = 4

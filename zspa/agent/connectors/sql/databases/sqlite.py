@@ -23,10 +23,10 @@ from zspa.agent.connectors.base import Stale
 from zspa.agent.connectors.sql.column_types import ColumnType
 from zspa.agent.connectors.sql.databases import sqlite_values
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Listing, Query, Traits, kind_of
-from zspa.agent.connectors.tables import Column, Key
-from zspa.agent.inserts import insert_all
-from zspa.agent.values import Exact
+from zspa.agent.model.tables import Column, Key
+from zspa.agent.model.values import Exact
 from zspa.errors import ConfigError, Error
+from zspa.sqlite import insert_all
 
 _TICK_NANOSECONDS, _COARSE_TICK_NANOSECONDS = 20_000_000, 2_000_000_000
 """Two writes within this time may leave a file the same timestamp. The second is for disks that keep whole seconds."""

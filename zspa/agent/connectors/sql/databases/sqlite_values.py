@@ -11,9 +11,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from zspa.agent.connectors.sql.column_types import ColumnType, json_text, without_type
-from zspa.agent.connectors.tables import Column, Kind
-from zspa.agent.convert import DOUBLE_DIGITS, converter, is_faithful, is_iso_8601, to_text
-from zspa.agent.values import JSON, Exact
+from zspa.agent.mapping.convert import DOUBLE_DIGITS, converter, is_faithful, is_iso_8601, to_text
+from zspa.agent.model.tables import Column, Kind
+from zspa.agent.model.values import JSON, Exact
 from zspa.errors import Invalid
 
 INFINITY = "sqlite infinity"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from zspa.agent.connectors.sql.catalogue import SqlTable
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Statements
-from zspa.agent.connectors.tables import Columns, Key
+from zspa.agent.model.tables import Columns, Key
 
 LOAD_FROM_VALUES = 100
 """Searches for fewer are everyday work, between which others write."""

@@ -8,7 +8,7 @@ from zspa.agent.connectors.sql.among import selects_among
 from zspa.agent.connectors.sql.catalogue import SqlTable
 from zspa.agent.connectors.sql.search_copies.base import Copy, SearchCopies
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.connectors.tables import Columns, Key
+from zspa.agent.model.tables import Columns, Key
 from zspa.errors import Error, Unreachable
 
 

@@ -1,0 +1,1 @@
+"""An agent's settings, and their binding to the tables of its solution."""

@@ -1,0 +1,1 @@
+"""An agent's own database. No other package runs SQL on it."""

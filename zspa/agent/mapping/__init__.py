@@ -1,0 +1,1 @@
+"""From a record's fields to a table's columns: expressions, conversion and schemas."""

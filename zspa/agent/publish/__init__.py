@@ -1,0 +1,1 @@
+"""From a change in the solution to a message in the outbox."""
