@@ -87,7 +87,7 @@ class Attach(Tagged):
     """The offsets and attempts that it asks to keep."""
 
 
-class Outcome(IntEnum):
+class SettleAction(IntEnum):
     DISCARD = 1
     RETRY = 2
     DEFER = 3
@@ -96,7 +96,7 @@ class Outcome(IntEnum):
 
 class Settlement(Struct, array_like=True, gc=False):
     offset: Count
-    outcome: Outcome
+    outcome: SettleAction
     reason: Annotated[str, Meta(max_length=MAX_REASON_CHARACTERS)] = ""
     description: Annotated[str, Meta(max_length=MAX_DESCRIPTION_CHARACTERS)] = ""
     delay: Seconds | None = None

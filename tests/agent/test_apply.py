@@ -486,7 +486,9 @@ def test_a_name_that_no_peer_publishes_is_pointed_out(world, block, hint):
 def test_batches_of_every_size_share_a_few_prepared_statements(world):
     crm, erp = pair(world, "")
     ledger, inserts = erp.engine.ledger, []
-    ledger._database.set_trace_callback(lambda sql: sql.startswith("REPLACE INTO records") and inserts.append(sql))
+    ledger._database._connection.set_trace_callback(
+        lambda sql: sql.startswith("REPLACE INTO records") and inserts.append(sql)
+    )
     for size in range(1, 21):
         crm.edit(insert(*(f"{size}-{number}" for number in range(size))))
         world.settle()

@@ -319,7 +319,7 @@ def test_a16_a_till_replaced_along_with_its_ledger_is_held_at_head_office(world)
     till.replace_ledger()
     world.settle()
     assert [email for email, _, _ in people(office)] == ["a", "b"]
-    assert [hold.kind for hold in office.held()] == ["reused key"]
+    assert [hold.kind for hold in office.held()] == ["repeated id"]
     office.rule("release")
     assert [email for email, _, _ in people(office)] == ["a", "b", "x"]
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zspa.agent.mapping.expressions import ABSENT, Expression, Scope
-from zspa.agent.model.values import decode, encode, key_text, spelled_rows
+from zspa.agent.model.values import decode, encode, jsonable_rows, key_text
 from zspa.agent.model.versions import covers, join, overruling
 from zspa.errors import Invalid
 
@@ -116,7 +116,7 @@ scalars = (
 
 @given(st.dictionaries(st.text("ab"), st.recursive(scalars, st.lists, max_leaves=4)))
 def test_values_travel_unchanged(row):
-    assert decode(encode(spelled_rows([row])[0])) == row
+    assert decode(encode(jsonable_rows([row])[0])) == row
 
 
 @given(*[st.lists(st.text(",%2C#/\n"), min_size=1, max_size=2).map(tuple)] * 2)

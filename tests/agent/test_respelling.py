@@ -28,7 +28,10 @@ def downgrade(member, seen):
     """Make its ledger, which has one record, one of format 1."""
     member.stop()
     with closing(sqlite3.connect(member.ledger_file)) as ledger:
-        ledger.executescript("ALTER TABLE doubts DROP accepted; ALTER TABLE doubts DROP sent; PRAGMA user_version = 1")
+        ledger.executescript(
+            "ALTER TABLE doubts DROP accepted; ALTER TABLE doubts DROP sent; "
+            "ALTER TABLE names RENAME generation TO life; PRAGMA user_version = 1"
+        )
         ledger.execute("UPDATE records SET seen = ?", (seen.encode(),))
         ledger.commit()
     member.restart()

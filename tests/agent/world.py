@@ -10,8 +10,8 @@ from contextlib import closing
 from zspa.agent.connectors.base import Solution, open_connector
 from zspa.agent.engine import Engine
 from zspa.agent.ledger.ledger import Ledger
-from zspa.agent.ledger.state import Memo
-from zspa.agent.model.messages import PARTLY_APPLIED, Letter
+from zspa.agent.ledger.state import PeerNote
+from zspa.agent.model.messages import PARTLY_APPLIED, ReceivedMessage
 from zspa.agent.operations import conflicts, drift, held
 from zspa.agent.operations.reports import Drift
 from zspa.agent.runtime.kind import AgentKind
@@ -39,7 +39,7 @@ class World:
     def publish(self, topic, body, subject="Thing.outsider"):
         """As a producer that is not an agent."""
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.topics.setdefault(topic, []).append(Letter(str(uuid.uuid4()), subject, content, "outsider", None))
+        self.topics.setdefault(topic, []).append(ReceivedMessage(str(uuid.uuid4()), subject, content, "outsider", None))
 
     def bodies(self, topic):
         return [json.loads(letter.body) for letter in self.topics.get(topic, [])]
@@ -144,13 +144,15 @@ class Member:
             engine.hear(memo)
         deque(engine.republish(), maxlen=0)
         while shipment := engine.ledger.outbox.first(DOMAIN):
-            letters = [Letter(one.id, one.subject, one.body, self.name, self.name) for one in shipment.messages]
+            letters = [
+                ReceivedMessage(one.id, one.subject, one.body, self.name, self.name) for one in shipment.messages
+            ]
             self.world.topics.setdefault(shipment.route.topic, []).extend(letters)
             engine.ledger.outbox.confirm(shipment)
             steps += 1
-        for memo in engine.memos_due(DOMAIN):
-            self.world.members[memo.peer].memos.append(Memo(DOMAIN, memo.topic, self.name, memo.kind, memo.body))
-            engine.memo_sent(memo)
+        for memo in engine.notes_due(DOMAIN):
+            self.world.members[memo.peer].memos.append(PeerNote(DOMAIN, memo.topic, self.name, memo.kind, memo.body))
+            engine.note_sent(memo)
             steps += 1
         return steps + len(memos)
 

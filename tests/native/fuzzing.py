@@ -42,9 +42,9 @@ CONVERSATION = [
     p.Publish(b"stream", "t", 1, 0, msgspec.Raw(frames.encode(MESSAGES))),
     p.Attach(1, "t", "s", False, SubscriptionOptions(properties={}), None, [(0, 1)]),
     p.Report(1, 1, [], [], [], 10, 1000, False),
-    p.Report(1, 2, [], [p.Settlement(0, p.Outcome.DEFER, delay=0.0)], [2], 10, 1000, True),
+    p.Report(1, 2, [], [p.Settlement(0, p.SettleAction.DEFER, delay=0.0)], [2], 10, 1000, True),
     p.Attach(2, "t", "s", False, SubscriptionOptions(), None, [(0, 1), (1, 1), (2, 1)]),
-    p.Report(1, 3, [2], [p.Settlement(0, p.Outcome.DEAD_LETTER, "r", "d")], [], 10, 1000, False),
+    p.Report(1, 3, [2], [p.Settlement(0, p.SettleAction.DEAD_LETTER, "r", "d")], [], 10, 1000, False),
     p.Detach(1),
     *(p.Request(1, question) for question in QUESTIONS),
 ]

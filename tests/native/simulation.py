@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from brokers.native import protocol
 from brokers.native.client.core import ClientCore, Memory
-from brokers.native.protocol import FROM_BROKER, MESSAGES, Outcome, Settlement
+from brokers.native.protocol import FROM_BROKER, MESSAGES, SettleAction, Settlement
 from brokers.native.server.clock import Clock
 from brokers.native.server.core import BrokerCore
 from brokers.native.server.members import Member, operator
@@ -202,7 +202,7 @@ class Client:
         if consumer.in_hand:
             delivery = self.world.random.choice(list(consumer.in_hand.values()))
             consumer.settle(delivery, outcome and Settlement(delivery.offset, outcome))
-            if outcome in (None, Outcome.DISCARD):
+            if outcome in (None, SettleAction.DISCARD):
                 self.world.model.handled[name].add(delivery.message.id)
                 self.settled[consumer].append(delivery)
 
@@ -296,7 +296,7 @@ class World:
         for _ in range(self.random.choice([0, 1, 3])):
             client.take(name)
         for _ in range(self.random.choice([0, 1, 3])):
-            client.settle(name, self.random.choice([None, None, None, Outcome.RETRY, *Outcome]))
+            client.settle(name, self.random.choice([None, None, None, SettleAction.RETRY, *SettleAction]))
 
     def _turn(self, client):
         self.core.finish_turn()

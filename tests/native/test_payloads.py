@@ -73,7 +73,7 @@ def test_a_consumer_that_is_cut_off_again_amid_its_reports_can_still_report():
 
         def settle_all(discarding=0):
             for count, delivery in enumerate(iter(lambda: consumer.take(0), None)):
-                discard = protocol.Settlement(delivery.offset, protocol.Outcome.DISCARD, "unwanted")
+                discard = protocol.Settlement(delivery.offset, protocol.SettleAction.DISCARD, "unwanted")
                 consumer.settle(delivery, discard if count < discarding else None)
 
         reconnect()

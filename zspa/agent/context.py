@@ -10,7 +10,7 @@ from zspa.agent.ledger.ledger import Ledger
 from zspa.agent.ledger.senders import Senders
 
 
-class Circle(Protocol):
+class Domains(Protocol):
     """An agent's domains and peers, as far as they are known without a connection."""
 
     def membership(self, domain: str | None) -> tuple[str, str]:
@@ -22,12 +22,12 @@ class Circle(Protocol):
 
 
 class Context:
-    def __init__(self, settings: AgentSettings, connector: Connector, ledger: Ledger, circle: Circle) -> None:
+    def __init__(self, settings: AgentSettings, connector: Connector, ledger: Ledger, domains: Domains) -> None:
         self.settings = settings
         self.connector = connector
         self.ledger = ledger
-        self.circle = circle
-        self.senders = Senders(ledger, circle.own_names)
+        self.domains = domains
+        self.senders = Senders(ledger, domains.own_names)
         self.tables: list[Tracked] = []
         self.writes = 0
         """Counts the batches that the solution has taken."""
@@ -37,7 +37,7 @@ class Context:
 
     def writer(self, table: Tracked) -> str:
         """Our name in the versions of a published table."""
-        return self.circle.membership(table.outflows[0].block.domain)[1]
+        return self.domains.membership(table.outflows[0].block.domain)[1]
 
     def numbered(self, number: int) -> Tracked | None:
         return next((table for table in self.tables if table.number == number), None)

@@ -11,10 +11,10 @@ from zspa.agent.config.binding import bind
 from zspa.agent.config.flows import Stoppage, Tracked
 from zspa.agent.config.settings import AgentSettings, Publish
 from zspa.agent.connectors.base import Connector, Faulted, Stale
-from zspa.agent.context import Circle, Context
+from zspa.agent.context import Context, Domains
 from zspa.agent.ledger.ledger import Ledger
-from zspa.agent.ledger.state import Memo, Republication
-from zspa.agent.model.messages import Letter, Outcome
+from zspa.agent.ledger.state import PeerNote, Republication
+from zspa.agent.model.messages import Disposition, ReceivedMessage
 from zspa.agent.model.record import Entry
 from zspa.agent.publish import republish
 from zspa.agent.publish.capture import Capture, Decision
@@ -22,7 +22,7 @@ from zspa.agent.publish.safeguards import CUT_OFF, REPLACED, TABLE_HOLD
 from zspa.agent.receive import intent
 from zspa.agent.receive.intake import Intake
 from zspa.agent.recovery import losses
-from zspa.agent.recovery.peers import Correspondence, ask_for_everything
+from zspa.agent.recovery.peers import PeerNotes, ask_for_everything
 from zspa.agent.recovery.respelling import respell
 from zspa.bus.options import MAX_PREFETCH
 from zspa.errors import Error, Unreachable
@@ -44,24 +44,24 @@ _VALUES_PER_BATCH = 100_000
 
 class Engine:
     def __init__(
-        self, settings: AgentSettings, ledger: Ledger, circle: Circle, base: Path, connect: Callable[[], Connector]
+        self, settings: AgentSettings, ledger: Ledger, domains: Domains, base: Path, connect: Callable[[], Connector]
     ) -> None:
         self.ledger = ledger
         self.settings = settings
-        self._circle, self._base, self._connect = circle, base, connect
+        self._domains, self._base, self._connect = domains, base, connect
         self._is_bound = self._is_started = False
 
     @cached_property
     def context(self) -> Context:
-        return Context(self.settings, self._connect(), self.ledger, self._circle)
+        return Context(self.settings, self._connect(), self.ledger, self._domains)
 
     @cached_property
     def intake(self) -> Intake:
         return Intake(self.context)
 
     @cached_property
-    def correspondence(self) -> Correspondence:
-        return Correspondence(self.context, self.intake)
+    def peer_notes(self) -> PeerNotes:
+        return PeerNotes(self.context, self.intake)
 
     def close(self) -> None:
         try:
@@ -153,7 +153,7 @@ class Engine:
         yield from respell(context, table)
         blocks = [self.settings.wording(outflow.block) for outflow in table.outflows]
         is_new = state.publishing[table.number].get() != blocks or self._is_relearning(table)
-        self._note_stopped_topics(table)
+        self._remember_stopped_topics(table)
         mark = state.trigger_mark[table.number]
         found = context.connector.changes(table.watched, mark.get()) if table.has_triggers else None
         keys = found.keys if found and not (is_new or self._needs_listing(table)) else None
@@ -176,7 +176,7 @@ class Engine:
             mark.set(found.mark)
             context.connector.forget_changes(table.watched)
 
-    def _note_stopped_topics(self, table: Tracked) -> None:
+    def _remember_stopped_topics(self, table: Tracked) -> None:
         """While one block is stopped and others go on, its readers miss what the ledger takes in."""
         for topic in (topic for one in table.stoppages if isinstance(one.block, Publish) for topic in one.block.topics):
             self.ledger.state.stopped_topics[table.number, topic].set(topic)
@@ -214,16 +214,16 @@ class Engine:
     def has_orders(self) -> bool:
         return bool(self.ledger.state.republications.values())
 
-    def memos_due(self, domain: str) -> list[Memo]:
+    def notes_due(self, domain: str) -> list[PeerNote]:
         self.open()
-        return self.correspondence.due(domain)
+        return self.peer_notes.due(domain)
 
-    def memo_sent(self, memo: Memo) -> None:
-        self.ledger.state.unsent[memo.key].clear()
+    def note_sent(self, note: PeerNote) -> None:
+        self.ledger.state.unsent[note.key].clear()
 
-    def hear(self, memo: Memo) -> None:
+    def hear(self, note: PeerNote) -> None:
         self.open()
-        self.correspondence.hear(memo)
+        self.peer_notes.hear(note)
 
     def batch_size(self, domain: str, topic: str) -> int:
         """How many of a topic's messages to take at once."""
@@ -235,7 +235,9 @@ class Engine:
         width = max((len(one.table.selection.columns) for one in inflows), default=1)
         return min(MAX_PREFETCH if is_costly else _BATCH, _VALUES_PER_BATCH // width + 1)
 
-    def take(self, domain: str, topic: str, letters: Sequence[Letter], last_call: bool = False) -> list[Outcome]:
+    def take(
+        self, domain: str, topic: str, messages: Sequence[ReceivedMessage], last_call: bool = False
+    ) -> list[Disposition]:
         blocks = [
             block for block in self.settings.receive if split_topic(block.topic) in ((None, topic), (domain, topic))
         ]
@@ -247,7 +249,7 @@ class Engine:
             _raise_if_stopped([one for table in tables for one in table.stoppages if one.block in blocks])
             try:
                 with self.at_work(names):
-                    return self._take(tables, domain, topic, letters, last_call)
+                    return self._take(tables, domain, topic, messages, last_call)
             except Unreachable as error:
                 tries_left -= 1
                 is_stopped = any(self._table(name).is_stopped for name in names)
@@ -255,13 +257,13 @@ class Engine:
                     raise
 
     def _take(
-        self, tables: list[Tracked], domain: str, topic: str, letters: Sequence[Letter], last_call: bool
-    ) -> list[Outcome]:
+        self, tables: list[Tracked], domain: str, topic: str, messages: Sequence[ReceivedMessage], last_call: bool
+    ) -> list[Disposition]:
         for table in tables:
             if self._hold_on(table) in (REPLACED, CUT_OFF):
                 raise Error(f"nothing is applied to {table.name} while it is held; see `zspa-node held list`")
             deque(respell(self.context, table), maxlen=0)
-        return self.intake.take(domain, topic, letters, last_call=last_call)
+        return self.intake.take(domain, topic, messages, last_call=last_call)
 
     def check_memory(self, domain: str, completed: dict[str, int]) -> Iterator[int]:
         """It captures, and so has steps, only if the ledger `has_forgotten`."""

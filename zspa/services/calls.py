@@ -26,7 +26,7 @@ class Waiter(msgspec.Struct, frozen=True):
     live_time: float
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class CallResult(msgspec.Struct, frozen=True):
     failure: Failure | None = None
     form: str = "text"
     data: str = ""
@@ -44,7 +44,7 @@ class Call(msgspec.Struct):
     asked: float
     cacheable: bool = True
     """False once the cache has been cleared of such answers, since this one may be from before the reason."""
-    outcome: Outcome | None = None
+    outcome: CallResult | None = None
 
     @property
     def subject(self) -> str:
@@ -110,10 +110,10 @@ class Calls:
             stored = min(now, call.asked + self.policy_of(call.service).timeout)
             request = replace(read_request(call.document), caller=call.caller)
             self._cache.keep(call.key, request, response.data, call.asked, stored)
-        self._end(call, Outcome(response.failure, form_of(response.data), str(response.data)))
+        self._end(call, CallResult(response.failure, form_of(response.data), str(response.data)))
 
     def fail(self, call: Call, error: Error) -> None:
-        self._end(call, Outcome(Failure.of(error)))
+        self._end(call, CallResult(Failure.of(error)))
 
     def expire(self, now: float) -> None:
         """After a restart a call has its time again, since its response may be waiting in the queue."""
@@ -168,7 +168,7 @@ class Calls:
         self._save(call)
         return call
 
-    def _end(self, call: Call, outcome: Outcome) -> None:
+    def _end(self, call: Call, outcome: CallResult) -> None:
         call.outcome = outcome
         self._store.counts["failures"] += outcome.failure is not None
         if self._joinable.get(call.key) is call:

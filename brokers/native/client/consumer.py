@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from brokers.native import protocol
 from brokers.native.client.delivery import NativeDelivery
 from brokers.native.client.pace import Pace
-from brokers.native.protocol import BATCH_MESSAGES, MESSAGES, Outcome, Settlement, Suspicion
+from brokers.native.protocol import BATCH_MESSAGES, MESSAGES, SettleAction, Settlement, Suspicion
 from zspa.actors.transport.frames import decode
 from zspa.bus.options import SubscriptionOptions
 from zspa.bus.signal import Signal
@@ -124,7 +124,7 @@ class Consumer:
     def tick(self, now: float) -> None:
         for delivery in [each for each in self.in_hand.values() if now - each.taken_at > self.options.max_lock]:
             text = f"it was not settled within {self.options.max_lock:g} s"
-            self.settle(delivery, Settlement(delivery.offset, Outcome.RETRY, description=text))
+            self.settle(delivery, Settlement(delivery.offset, SettleAction.RETRY, description=text))
             delivery.lost = LockLost(f"the message {delivery.message.id} went back: {text}; raise max_lock")
         if now - self._reported_at >= self.options.lock / 4:
             self.report_soon()
@@ -158,7 +158,7 @@ class Consumer:
         self._announced = None
         for delivery in list(self.in_hand.values()):
             if failed is not None:
-                self.settle(delivery, Settlement(delivery.offset, Outcome.RETRY, description=failed))
+                self.settle(delivery, Settlement(delivery.offset, SettleAction.RETRY, description=failed))
             delivery.lost = LockLost(f"the message {delivery.message.id} went back when its subscription was left")
         self.in_hand.clear()
         if self.attached:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from brokers.native.protocol import Outcome, Settlement
+from brokers.native.protocol import SettleAction, Settlement
 from zspa.bus.domain import AbstractStruct, Delivery
 from zspa.bus.message import Message
 from zspa.bus.settling import check_delay, check_reason, fit_description
@@ -30,16 +30,20 @@ class NativeDelivery(msgspec.Struct, Delivery, metaclass=AbstractStruct, eq=Fals
         self._consumer.settle(self)
 
     async def discard(self, reason: str) -> None:
-        self._consumer.settle(self, Settlement(self.offset, Outcome.DISCARD, check_reason(reason)))
+        self._consumer.settle(self, Settlement(self.offset, SettleAction.DISCARD, check_reason(reason)))
 
     async def retry(self, description: str = "") -> None:
-        self._consumer.settle(self, Settlement(self.offset, Outcome.RETRY, description=fit_description(description)))
+        self._consumer.settle(
+            self, Settlement(self.offset, SettleAction.RETRY, description=fit_description(description))
+        )
 
     async def defer(self, delay: float | None = None) -> None:
-        self._consumer.settle(self, Settlement(self.offset, Outcome.DEFER, delay=check_delay(delay)))
+        self._consumer.settle(self, Settlement(self.offset, SettleAction.DEFER, delay=check_delay(delay)))
 
     async def dead_letter(self, reason: str, description: str = "") -> None:
-        settlement = Settlement(self.offset, Outcome.DEAD_LETTER, check_reason(reason), fit_description(description))
+        settlement = Settlement(
+            self.offset, SettleAction.DEAD_LETTER, check_reason(reason), fit_description(description)
+        )
         self._consumer.settle(self, settlement)
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from random import Random
 
 import msgspec
 
-from brokers.native.protocol import BATCH_MESSAGES, Deliver, Outcome, Report, Settlement, Suspicion
+from brokers.native.protocol import BATCH_MESSAGES, Deliver, Report, SettleAction, Settlement, Suspicion
 from brokers.native.server.aside import Aside, Item, State
 from brokers.native.server.backlog import Backlog, Run
 from brokers.native.server.clock import Clock
@@ -179,15 +179,15 @@ class Subscription:
 
     def _apply(self, settlement: Settlement) -> None:
         self.changed = True
-        if settlement.outcome is Outcome.DISCARD:
+        if settlement.outcome is SettleAction.DISCARD:
             self._discard(settlement.offset, settlement.reason)
             return
         item = self.backlog.item(settlement.offset)
-        if settlement.outcome is Outcome.DEFER:
+        if settlement.outcome is SettleAction.DEFER:
             item.deferrals += 1
             delay = back_off(1.0, item.deferrals, self._random) if settlement.delay is None else settlement.delay
             self.backlog.postpone(item, State.DEFERRED, delay)
-        elif settlement.outcome is Outcome.RETRY:
+        elif settlement.outcome is SettleAction.RETRY:
             delay = back_off(self.record.options.retry_delay, item.attempts + 1, self._random)
             self._fail_attempt(item, settlement.description, delay)
         else:

@@ -29,7 +29,8 @@ CREATE TABLE records (
 CREATE INDEX records_by_key ON records (tbl, key);
 CREATE INDEX records_without_row ON records (tbl) WHERE displaced AND alive;
 CREATE TABLE names (
-    tbl INTEGER, name TEXT, record INTEGER, successor INTEGER, life INTEGER, PRIMARY KEY (tbl, name)) WITHOUT ROWID;
+    tbl INTEGER, name TEXT, record INTEGER, successor INTEGER, generation INTEGER,
+    PRIMARY KEY (tbl, name)) WITHOUT ROWID;
 CREATE TABLE doubts (
     tbl INTEGER, name TEXT, fresh INTEGER, accepted INTEGER, sent REAL, PRIMARY KEY (tbl, name)) WITHOUT ROWID;
 CREATE TABLE outbox (

@@ -52,7 +52,7 @@ class Link(msgspec.Struct, frozen=True, gc=False):
     record: int | None
     successor: int | None
     """The record that has since taken over this id's key at that solution."""
-    life: int | None
+    generation: int | None
     """The successor's."""
 
 
@@ -112,7 +112,7 @@ class Records:
         return [number for (number,) in self._database.run(sql, table)]
 
     def links(self, table: int, names: Sequence[str]) -> list[Link]:
-        sql = "SELECT name, record, successor, life FROM wanted CROSS JOIN names ON name = value AND tbl = ?"
+        sql = "SELECT name, record, successor, generation FROM wanted CROSS JOIN names ON name = value AND tbl = ?"
         return list(starmap(Link, self._database.among(sql, names, table)))
 
     def write(self, entry: Entry) -> None:
@@ -127,8 +127,9 @@ class Records:
                 as_json(names),
             )
         database.run_many(
-            "INSERT INTO names (tbl, name, successor, life) VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
-            "SET successor = excluded.successor, life = excluded.life WHERE excluded.life > coalesce(life, 0)",
+            "INSERT INTO names (tbl, name, successor, generation) VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
+            "SET successor = excluded.successor, generation = excluded.generation "
+            "WHERE excluded.generation > coalesce(generation, 0)",
             entry.successors,
         )
 

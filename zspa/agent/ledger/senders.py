@@ -7,7 +7,7 @@ import msgspec
 from zspa.agent.ledger.ledger import Ledger
 from zspa.agent.ledger.state import Sender
 from zspa.agent.model.change import Change, solution_of
-from zspa.agent.model.messages import Letter
+from zspa.agent.model.messages import ReceivedMessage
 
 _INCARNATIONS_KEPT = 50
 _MOST_MENTIONS = 1000
@@ -59,9 +59,9 @@ class Senders:
         solutions = {name: name for name in (member, *mentioned)} | {one.local_name: one.name for one in here}
         return Audience(solutions, share_ids or len(ours) == 1)
 
-    def of(self, domain: str, letter: Letter) -> Sender:
-        if not (sender := self.all.get((domain, letter.sender))):
-            name, agent = letter.sender, letter.sender_id
+    def of(self, domain: str, message: ReceivedMessage) -> Sender:
+        if not (sender := self.all.get((domain, message.sender))):
+            name, agent = message.sender, message.sender_id
             namesakes = [one for one in self.all.values() if one.name == name]
             local = next((one.local_name for one in namesakes if agent and one.id == agent), None)
             taken = namesakes or name in self._own_names()

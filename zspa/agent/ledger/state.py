@@ -36,7 +36,7 @@ class Sender(msgspec.Struct):
     """The solutions whose ids it has passed on."""
 
 
-class Memo(msgspec.Struct, frozen=True):
+class PeerNote(msgspec.Struct, frozen=True):
     """A note with the domain that it is for, or from."""
 
     domain: str
@@ -79,7 +79,7 @@ class Intent(msgspec.Struct):
     """The ids of the records that get a row."""
 
 
-class Standing(msgspec.Struct):
+class BadRowState(msgspec.Struct):
     """What the last listing of a table found wrong."""
 
     keys: set[str] = set()
@@ -125,7 +125,7 @@ class State:
         self.trigger_mark = Facts[TableNumber, str | None](database, "mark", str, _none)
         self.last_listed = Facts[TableNumber, float](database, "listed", float, float)
         """For a table with triggers, when it was last listed whole."""
-        self.bad_rows = Facts[TableNumber, Standing](database, "bad rows", Standing, Standing)
+        self.bad_rows = Facts[TableNumber, BadRowState](database, "bad rows", BadRowState, BadRowState)
         self.never_listed = Facts[TableNumber, tuple[int, set[int]]](
             database, "never listed", tuple[int, set[int]], lambda: (0, set())
         )
@@ -168,7 +168,7 @@ class State:
         """By one of our incarnations, the counter that a peer has said we had used before it."""
 
         # What agents tell each other.
-        self.unsent = Facts[tuple[str, str, str, str], Memo](database, "memo", Memo, _none)
+        self.unsent = Facts[tuple[str, str, str, str], PeerNote](database, "memo", PeerNote, _none)
         self.told_schemas = Facts[PeerOnTopic, bytes](database, "told", bytes, bytes)
         self.peer_schemas = Facts[PeerOnTopic, bytes](database, PEER_SCHEMAS, bytes, bytes)
         self.resync_wanted = Facts[Topic, Topic](database, "resync", str, str)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from zspa.agent.model.tables import Column, Kind, Row, Table
-from zspa.agent.model.values import spelled
+from zspa.agent.model.values import jsonable
 from zspa.errors import Invalid
 
 Schema = dict[str, Any]
@@ -55,7 +55,7 @@ def load_schema(path: Path) -> Callable[[Row], str | None]:
 
     def nonconformity(body: Row) -> str | None:
         try:
-            validator.validate(spelled(body, escaped=False))
+            validator.validate(jsonable(body, escaped=False))
         except jsonschema_rs.ValidationError as error:
             return f"{'.'.join(map(str, error.instance_path)) or 'the body'}: {error.message}"
         except ValueError as error:

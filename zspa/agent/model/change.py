@@ -11,9 +11,9 @@ from zspa.agent.model.values import (
     JSON,
     OBJECT,
     Exact,
-    decode_spelled,
     encode,
     marked_bytes,
+    parse_json,
 )
 from zspa.agent.model.versions import NEVER, Version
 
@@ -74,7 +74,7 @@ def with_change(fields: bytes, change: Change) -> bytes:
     """A message's body, from its fields as the ledger stores them."""
     if _QUOTED_EXACT_MARKER in fields:
         annotations: list[Annotation] = []
-        fields = encode(_annotated(decode_spelled(fields), (), annotations))
+        fields = encode(_annotated(parse_json(fields), (), annotations))
         change.exact = tuple(annotations)
     return b"".join((fields[:-1], b"," if fields != b"{}" else b"", _MEMBER_START, encode(change), b"}"))
 
@@ -116,13 +116,13 @@ def _restored(value: Any, path: Path, annotations: dict[Path, Annotation]) -> An
     return Exact(annotation.type, value) if annotation and not is_users_object else value
 
 
-def record_id(solution: str, database: int, kind: str, key: str, life: int = 0) -> str:
+def record_id(solution: str, database: int, kind: str, key: str, generation: int = 0) -> str:
     """Such as `crm/Customer/42`.
 
     `crm~N/...` is in a database that replaced the first, and `.../42#N` took over the key of a deleted record.
     """
     name = f"{solution}~{database}/{kind}/{key}" if database else f"{solution}/{kind}/{key}"
-    return f"{name}#{life}" if life else name
+    return f"{name}#{generation}" if generation else name
 
 
 def solution_of(name: str) -> str:

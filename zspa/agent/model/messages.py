@@ -10,7 +10,7 @@ from zspa.agent.model.versions import Version
 from zspa.errors import Error, Invalid
 
 
-class Letter(msgspec.Struct, array_like=True, gc=False):
+class ReceivedMessage(msgspec.Struct, array_like=True, gc=False):
     """A message as it came out of a domain."""
 
     id: str
@@ -21,7 +21,7 @@ class Letter(msgspec.Struct, array_like=True, gc=False):
     """None if it was not sealed."""
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class Disposition(msgspec.Struct, frozen=True):
     """What becomes of a message."""
 
     fate: Literal["discarded", "applied", "held", "waiting", "early", "dead"]
@@ -33,29 +33,31 @@ class Outcome(msgspec.Struct, frozen=True):
     """Stands for the record or row that it is `waiting` for."""
 
 
-APPLIED = Outcome("applied")
-PARTLY_APPLIED = Outcome("waiting", "link unknown", "it refers to a record that refers to it, so its row came first")
+APPLIED = Disposition("applied")
+PARTLY_APPLIED = Disposition(
+    "waiting", "link unknown", "it refers to a record that refers to it, so its row came first"
+)
 
 
 class Declined(Error):
     """Ends the handling of one message."""
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: Disposition) -> None:
         self.outcome = outcome
 
 
 def discard(reason: str, description: str = "") -> Declined:
-    return Declined(Outcome("discarded", reason, description))
+    return Declined(Disposition("discarded", reason, description))
 
 
 MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
 """What a message of an unforeseen shape raises. It must cost that message, and not stop its topic."""
 
 
-def outcome_of(error: Exception) -> Outcome:
+def outcome_of(error: Exception) -> Disposition:
     if isinstance(error, Declined):
         return error.outcome
-    return Outcome("dead", "cannot be mapped", str(error) if isinstance(error, Invalid) else repr(error)[:500])
+    return Disposition("dead", "cannot be mapped", str(error) if isinstance(error, Invalid) else repr(error)[:500])
 
 
 class Arrival(msgspec.Struct, gc=False):
@@ -63,7 +65,7 @@ class Arrival(msgspec.Struct, gc=False):
 
     position: int
     """In its batch."""
-    letter: Letter
+    message: ReceivedMessage
     sender: str
     body: Row
     change: Change

@@ -33,7 +33,7 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     alive: bool = True
     displaced: bool = False
     """Its key has passed to another record, or it never had a row."""
-    life: int = 0
+    generation: int = 0
     """Tells it from earlier records under the same key."""
     moved_to: int = 0
     """The number of the record that continues this one."""
@@ -113,7 +113,7 @@ class Entry(msgspec.Struct):
     names: dict[int, dict[str, int]] = {}
     """By table, the record that each name stands for."""
     successors: list[tuple[int, str, int, int]] = []
-    """Table, name without its life, the record that has the key now, and that record's life."""
+    """Table, name without its generation, the record that has the key now, and that record's generation."""
     parcels: list[Parcel] = []
     conflicts: list[Conflict] = []
     holds: list[Hold] = []

@@ -34,8 +34,8 @@ _RESERVED = re.compile("[%,/#\n\0]")
 """In ids, in the journal, and for SQLite's JSON functions."""
 
 encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
-"""For values that have been through `spelled`."""
-decode_spelled = msgspec.json.Decoder(float_hook=Decimal).decode
+"""For values that have been through `jsonable`."""
+parse_json = msgspec.json.Decoder(float_hook=Decimal).decode
 """Reads JSON and leaves markers as they are, so the values stay fit for `encode`."""
 
 
@@ -63,7 +63,7 @@ _NEEDS_A_LOOK = frozenset({bytes, bytearray, memoryview, list, tuple, dict, Exac
 def parse_document(text: str, otherwise: Any) -> Any:
     """The JSON value that `text` spells, unless it is malformed or more than Python can read."""
     try:
-        document = decode_spelled(text)
+        document = parse_json(text)
     except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
         return otherwise
     may_be_deep = text.count("[") + text.count("{") > _DEEPEST_DOCUMENT
@@ -87,7 +87,7 @@ def plain(value: Any) -> Any:
     return [plain(inner) for inner in value] if type(value) is list else value
 
 
-def spelled(value: Any, *, escaped: bool = True) -> Any:
+def jsonable(value: Any, *, escaped: bool = True) -> Any:
     """`value` with a spelling for what JSON lacks: bytes, and numbers that are not finite.
 
     Unless it is `escaped`, it is for other programs, which get an `Exact` as its plain value.
@@ -102,39 +102,39 @@ def spelled(value: Any, *, escaped: bool = True) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return {BYTES_MARKER: base64.b64encode(value).decode()}
     if isinstance(value, dict):
-        members = {name: spelled(inner, escaped=escaped) for name, inner in value.items()}
+        members = {name: jsonable(inner, escaped=escaped) for name, inner in value.items()}
         looks_like_marker = EXACT_MARKER in value or (BYTES_MARKER in value and len(value) == 1)
         return Exact(OBJECT, list(members.items())) if escaped and looks_like_marker else members
     if isinstance(value, list | tuple):
-        return [spelled(inner, escaped=escaped) for inner in value]
+        return [jsonable(inner, escaped=escaped) for inner in value]
     if isinstance(value, Exact):
-        return Exact(value.type, spelled(value.value)) if escaped else spelled(value.plain, escaped=False)
+        return Exact(value.type, jsonable(value.value)) if escaped else jsonable(value.plain, escaped=False)
     return value
 
 
-def spelled_rows(rows: list[Row]) -> list[Row]:
-    """`spelled` for each row. It looks at all values at once, as most need nothing done."""
+def jsonable_rows(rows: list[Row]) -> list[Row]:
+    """`jsonable` for each row. It looks at all values at once, as most need nothing done."""
     values = [value for row in rows for value in row.values() if type(value) not in _PLAIN]
     kinds = list(map(type, values))
     fractions = compress(values, map(_FRACTIONS.__contains__, kinds))
     if _NEEDS_A_LOOK.isdisjoint(kinds) and all(map(math.isfinite, fractions)):
         return rows
-    return [spelled(row) for row in rows]
+    return [jsonable(row) for row in rows]
 
 
 def to_json(value: Any) -> str:
     """Plain JSON, for a solution or a person."""
-    return encode(spelled(value, escaped=False)).decode()
+    return encode(jsonable(value, escaped=False)).decode()
 
 
 def to_stored(value: Any) -> bytes:
     """As the ledger keeps it."""
-    return encode(spelled(value))
+    return encode(jsonable(value))
 
 
 def decode(stored: bytes) -> Any:
     """The inverse of `to_stored`, but dates and times stay text, and every fraction is a Decimal."""
-    value = decode_spelled(stored)
+    value = parse_json(stored)
     return _without_markers(value) if b'"$' in stored else value
 
 

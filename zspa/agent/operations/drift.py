@@ -9,7 +9,7 @@ from zspa.agent.context import Context
 from zspa.agent.engine import Engine
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Key, Row
-from zspa.agent.model.values import decode, key_text, key_texts, plain, same, spelled, to_stored
+from zspa.agent.model.values import decode, jsonable, key_text, key_texts, plain, same, to_stored
 from zspa.agent.operations.reports import Difference, Drift
 from zspa.agent.receive.links import Links
 from zspa.agent.recovery.respelling import respell
@@ -69,7 +69,7 @@ def _repair(context: Context, table: Tracked, record: Record, row: Row | None, v
             context.connector.update_rows(table.selection, [(record.key_values(), table.fitted(values))])
     elif (text := key_text(key := _add_again(context, table, record))) != record.key or record.displaced:
         links = Links(context, table, entry)
-        record = links.seat(record, text, spelled(key), links.holders([text]).get(text))
+        record = links.assign_row(record, text, jsonable(key), links.holders([text]).get(text))
         entry.records[record.number] = record
     context.ledger.write(entry)
 

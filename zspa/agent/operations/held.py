@@ -17,7 +17,7 @@ from zspa.agent.publish.capture import Capture, Decision
 from zspa.agent.publish.listed import ROUNDED_KEY
 from zspa.agent.publish.safeguards import REPLACED, TABLE_HOLD
 from zspa.agent.receive.identify import UNCERTAIN_ADD, Ruling
-from zspa.agent.receive.intake import HeldLetter
+from zspa.agent.receive.intake import HeldMessage
 from zspa.errors import Error, Invalid, NotFound
 
 
@@ -85,7 +85,7 @@ def _decision(hold: Hold, release: bool) -> Decision:
 
 
 def _add(engine: Engine, table: Tracked, hold: Hold, onto: str | None) -> None:
-    held, key = msgspec.msgpack.decode(hold.content, type=HeldLetter), None
+    held, key = msgspec.msgpack.decode(hold.content, type=HeldMessage), None
     if onto is not None:
         columns = table.selection.key
         parts = onto.split(",", len(columns) - 1)
@@ -93,6 +93,6 @@ def _add(engine: Engine, table: Tracked, hold: Hold, onto: str | None) -> None:
             raise Invalid(f"the key of {table.name} is {','.join(columns)}; give a value for each")
         pairs = zip(columns, parts, strict=True)
         key = tuple(converter(table.described.columns.get(name, Column()))(part) for name, part in pairs)
-    [outcome] = engine.intake.take(held.domain, held.topic, [held.letter], ruling=(table.number, Ruling(key)))
+    [outcome] = engine.intake.take(held.domain, held.topic, [held.message], ruling=(table.number, Ruling(key)))
     if outcome.fate != "applied":
         raise Error(f"{hold.name} stays held: {outcome.description or outcome.reason}")

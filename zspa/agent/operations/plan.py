@@ -12,8 +12,8 @@ from zspa.agent.context import Context
 from zspa.agent.engine import Engine
 from zspa.agent.ledger.senders import Senders
 from zspa.agent.model.change import MEMBER
-from zspa.agent.model.messages import APPLIED, Arrival, Letter, Outcome
-from zspa.agent.model.values import decode_spelled, to_json
+from zspa.agent.model.messages import APPLIED, Arrival, Disposition, ReceivedMessage
+from zspa.agent.model.values import parse_json, to_json
 from zspa.agent.operations.held import listing
 from zspa.agent.operations.reports import Plan, Planned, Preview, Tally
 from zspa.agent.publish.capture import Capture
@@ -39,13 +39,13 @@ async def waiting(settings: AgentSettings, route: Callable[[str], tuple[SealedDo
     for spelled in dict.fromkeys(block.topic for block in settings.receive):
         domain, topic = route(spelled)
         subscribed = any(report.name == domain.member for report in await domain.subscriptions(topic))
-        messages = await domain.plain.peek(topic, domain.member if subscribed else None, MOST_MESSAGES)
-        for message in messages:
+        waiting_ones = await domain.plain.peek(topic, domain.member if subscribed else None, MOST_MESSAGES)
+        for sent in waiting_ones:
             with suppress(Error):
-                sender, signer = (str(message.properties.get(name, "")) for name in (ORIGIN, "agentid"))
-                body = domain.open(topic, message).body
-                letter = Letter(message.id, message.subject, body, sender, signer if is_sealed(message) else None)
-                previews.append(Preview(domain.label, topic, letter))
+                sender, signer = (str(sent.properties.get(name, "")) for name in (ORIGIN, "agentid"))
+                body = domain.open(topic, sent).body
+                message = ReceivedMessage(sent.id, sent.subject, body, sender, signer if is_sealed(sent) else None)
+                previews.append(Preview(domain.label, topic, message))
     return previews
 
 
@@ -63,13 +63,15 @@ def publishing(engine: Engine) -> tuple[Plan, list[Preview]]:
         plan.notes += [f"stopped: {stoppage.cause}" for table in context.tables for stoppage in table.stoppages]
         for parcel in engine.ledger.outbox.parcels():
             domain, topic = parcel.route.domain, parcel.route.topic
-            for key, message in zip(parcel.keys, parcel.messages, strict=True):
-                body = decode_spelled(message.body)
+            for key, sent in zip(parcel.keys, parcel.messages, strict=True):
+                body = parse_json(sent.body)
                 _count(plan, counts, Planned(topic, body.pop(MEMBER)["action"], key, ""), body)
                 per_topic[topic] += 1
                 if per_topic[topic] <= MOST_MESSAGES:
-                    letter = Letter(message.id, message.subject, message.body, context.circle.membership(domain)[1], "")
-                    previews.append(Preview(domain, topic, letter))
+                    message = ReceivedMessage(
+                        sent.id, sent.subject, sent.body, context.domains.membership(domain)[1], ""
+                    )
+                    previews.append(Preview(domain, topic, message))
     plan.publish = [Tally(where, action, count) for (where, action), count in counts.items()]
     return plan, previews
 
@@ -80,7 +82,7 @@ def make(engine: Engine, previews: list[Preview]) -> Plan:
 
     def decide(
         context: Context, inflow: Inflow, arrivals: list[Arrival], scope: Linker, _: Ruling | None
-    ) -> dict[int, Outcome]:
+    ) -> dict[int, Disposition]:
         steps = Batch(context, inflow, scope).decide(arrivals)
         for step in steps:
             if step.action or (step.is_matched and not step.declined):
@@ -93,18 +95,18 @@ def make(engine: Engine, previews: list[Preview]) -> Plan:
         intent.recover(engine.context)
         # What it hears of senders must be forgotten with the rest.
         rehearsal = copy(engine.context)
-        rehearsal.senders = Senders(engine.ledger, rehearsal.circle.own_names)
+        rehearsal.senders = Senders(engine.ledger, rehearsal.domains.own_names)
         intake = Intake(rehearsal, decide)
         for (domain, topic), group in groupby(previews, lambda preview: (preview.domain, preview.topic)):
-            letters = [preview.letter for preview in group]
+            messages = [preview.message for preview in group]
             if not any(intake.inflows(domain, topic)):
                 continue
-            for letter, outcome in zip(letters, intake.take(domain, topic, letters), strict=True):
+            for message, outcome in zip(messages, intake.take(domain, topic, messages), strict=True):
                 if outcome.fate != "applied" and outcome.reason != "own message":
                     is_later = outcome.reason == LATER
                     action = "follow an earlier message" if is_later else f"{outcome.fate}: {outcome.reason}"
-                    _count(plan, counts, Planned(topic, action, letter.subject, outcome.description), None)
-            if len(letters) >= MOST_MESSAGES:
+                    _count(plan, counts, Planned(topic, action, message.subject, outcome.description), None)
+            if len(messages) >= MOST_MESSAGES:
                 plan.notes.append(f"only the first {MOST_MESSAGES} messages of {topic} were tried")
     plan.write = [Tally(where, action, count) for (where, action), count in counts.items()]
     return plan

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from zspa.agent.model.messages import Letter
+from zspa.agent.model.messages import ReceivedMessage
 
 MOST_LISTED = 5000
 
@@ -66,7 +66,7 @@ class Preview(msgspec.Struct, frozen=True):
 
     domain: str
     topic: str
-    letter: Letter
+    message: ReceivedMessage
 
 
 class Planned(msgspec.Struct, frozen=True):

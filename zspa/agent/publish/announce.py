@@ -12,7 +12,7 @@ from zspa.agent.ledger.senders import Audience
 from zspa.agent.model.change import FORMAT, JUST_MADE, Change, record_id, with_change
 from zspa.agent.model.record import Entry, Hold, Parcel, Record, Route
 from zspa.agent.model.tables import Row
-from zspa.agent.model.values import decode, encode, spelled
+from zspa.agent.model.values import decode, encode, jsonable
 from zspa.agent.model.versions import NEVER, Version, join
 from zspa.bus.message import Message
 from zspa.bus.patterns import matches
@@ -34,7 +34,7 @@ class _Outlet(msgspec.Struct):
     @staticmethod
     def of(context: Context, flow: Outflow) -> "_Outlet":
         block = flow.block
-        domain, member = context.circle.membership(block.domain)
+        domain, member = context.domains.membership(block.domain)
         audience = context.senders.audience(domain, member, block.share_ids)
         return _Outlet(flow, block.object, domain, member, f"{block.object}.{member}", audience)
 
@@ -131,12 +131,12 @@ class Announcer:
                 continue
             change = self._change(record, outlet, "delete", via)
             change.version, change.fields, change.edits, change.deleted = NEVER, {}, None, deleted
-            key = dict(zip(self._table.selection.key, spelled(record.key_values()), strict=False))
+            key = dict(zip(self._table.selection.key, jsonable(record.key_values()), strict=False))
             self._post(record, outlet, topic, with_change(encode(key), change))
 
     def _all_know(self, domain: str, topic: str, informed: Set[str]) -> bool:
         if (domain, topic) not in self._peers:
-            self._peers[domain, topic] = set(self._context.circle.peers(domain, topic))
+            self._peers[domain, topic] = set(self._context.domains.peers(domain, topic))
         if not (peers := self._peers[domain, topic]) or not peers <= informed:
             return False
         # So that it is published after all when the topic gains a reader.
@@ -151,7 +151,7 @@ class Announcer:
         change = Change(
             FORMAT,
             action,
-            record_id(outlet.member, context.database, outlet.kind, record.key, record.life),
+            record_id(outlet.member, context.database, outlet.kind, record.key, record.generation),
             context.incarnation,
             counter,
             JUST_MADE if record.version == ((counter, outlet.member),) else record.version,
@@ -184,5 +184,8 @@ class Announcer:
 
 def own_names(context: Context, table: Tracked, record: Record) -> list[str]:
     """Our ids for a record: one for each name under which its table is published."""
-    names = [(context.circle.membership(one.block.domain)[1], one.block.object) for one in table.outflows]
-    return [record_id(member, context.database, kind, record.key, record.life) for member, kind in dict.fromkeys(names)]
+    names = [(context.domains.membership(one.block.domain)[1], one.block.object) for one in table.outflows]
+    return [
+        record_id(member, context.database, kind, record.key, record.generation)
+        for member, kind in dict.fromkeys(names)
+    ]

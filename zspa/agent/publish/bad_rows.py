@@ -17,11 +17,11 @@ import msgspec
 from zspa.agent.config.flows import Tracked
 from zspa.agent.context import Context
 from zspa.agent.ledger.ledger import Ledger
-from zspa.agent.ledger.state import Standing
+from zspa.agent.ledger.state import BadRowState
 from zspa.agent.model.keys import MOST_CLUES, DamagedKeys
 from zspa.agent.model.record import Hold, Record, pack
 from zspa.agent.model.tables import Columns, Row
-from zspa.agent.model.values import decode_spelled, encode
+from zspa.agent.model.values import encode, parse_json
 from zspa.agent.publish.listed import DUPLICATE_KEY, NO_KEY, ROUNDED_KEY, UNREADABLE, Flaw, Keyless, Listed
 
 DOUBTFUL_DELETE = "doubtful delete"
@@ -57,7 +57,7 @@ class BadRows:
     def __init__(self, context: Context, table: Tracked) -> None:
         self._context, self._ledger, self._table = context, context.ledger, table
         self.before = self._ledger.state.bad_rows[table.number].get()
-        self.now = Standing()
+        self.now = BadRowState()
         self._damaged_keys = DamagedKeys()
         self._tallies: dict[tuple[str, str], _Tally] = {}
         self._clue_columns: set[Columns] = set()
@@ -88,7 +88,7 @@ class BadRows:
         else:
             self._add_clue(seen, ignored=[name for name in self._table.watched.key if keyless.row.get(name) is None])
 
-    def note_wrong_key(self, listed: Listed, rounded: Sequence[Decimal] = ()) -> None:
+    def add_wrong_key(self, listed: Listed, rounded: Sequence[Decimal] = ()) -> None:
         """For a row that shares its key, or has these `rounded` numbers in it."""
         self._sum_up(listed.seen, listed.count)
         self._damaged_keys.add_rounded(rounded)
@@ -101,7 +101,7 @@ class BadRows:
     def _add_clue(self, seen: bytes, ignored: Sequence[str]) -> None:
         """Children are no clue, since they are found by the key."""
         if len(self._clues) <= MOST_CLUES:
-            row = decode_spelled(seen)
+            row = parse_json(seen)
             columns = tuple(name for name in self._table.watched.columns if name in row and name not in ignored)
             self._clue_columns.add(columns)
             self._clues.add(_hash(row, columns))
@@ -126,7 +126,7 @@ class BadRows:
             return False
         if self._damaged_keys.may_include(record.key) or len(self._clues) > MOST_CLUES:
             return True
-        row = decode_spelled(record.seen)
+        row = parse_json(record.seen)
         return any(_hash(row, columns) in self._clues for columns in self._clue_columns)
 
     @cached_property

@@ -18,7 +18,7 @@ from zspa.agent.context import Context
 from zspa.agent.model.keys import rounded_numbers
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Column, Key, Row
-from zspa.agent.model.values import decode_spelled, encode, key_text
+from zspa.agent.model.values import encode, key_text, parse_json
 from zspa.agent.publish.bad_rows import BadRows
 from zspa.agent.publish.edits import Edits
 from zspa.agent.publish.listed import (
@@ -64,7 +64,7 @@ class Capture:
         """How many of the living records' rows have come."""
         self._evidence = Evidence(context, table, self._living, self._decision.numbers)
         self._bad_rows = BadRows(context, table)
-        self._merger = Merger(table, self._bad_rows.note_wrong_key)
+        self._merger = Merger(table, self._bad_rows.add_wrong_key)
         self._everything = False
         self._altered = self._ledger.altered_rows()
 
@@ -114,8 +114,8 @@ class Capture:
 
     def _with_keys(self, rows: list[Row]) -> list[Listed]:
         """Those of some found rows that have a key."""
-        spelled = encoded(rows)
-        if entries := spelled and keyed(self._table, *spelled, range(len(rows))):
+        ready = encoded(rows)
+        if entries := ready and keyed(self._table, *ready, range(len(rows))):
             return entries
         examined = [examine(self._table, row, 0) for row in rows]
         return [one for one in examined if isinstance(one, Listed)]
@@ -150,8 +150,8 @@ class Capture:
         for page in self._context.connector.pages(table.watched):
             places: Sequence[int] = range(len(page))
             entries = None
-            if spelled := encoded(page):
-                rows, encodings = spelled
+            if ready := encoded(page):
+                rows, encodings = ready
                 if ticking and page:
                     places = self._unexpected(page[0], encodings)
                     rows, encodings = [rows[at] for at in places], [encodings[at] for at in places]
@@ -244,7 +244,7 @@ class Capture:
             if not free:
                 continue
             listed, record = new[key], max(free, key=lambda one: one.alive)
-            former = dict(zip(table.watched.key, decode_spelled(record.typed_key), strict=True))
+            former = dict(zip(table.watched.key, parse_json(record.typed_key), strict=True))
             if any(former[name] != listed.row[name] for name in texts):
                 continue
             del records[record.key]
@@ -264,7 +264,7 @@ class Capture:
                 cause = "a spreadsheet seems to have rounded a long key; export it again, with that column as text"
                 listed.is_excluded = is_excluded(self._table, listed)
                 listed.flaw = Flaw(ROUNDED_KEY, column, cause)
-                self._bad_rows.note_wrong_key(listed, rounded[column])
+                self._bad_rows.add_wrong_key(listed, rounded[column])
 
     def _compare(self, entries: list[Listed]) -> None:
         """No two of `entries` have the same key."""
@@ -298,7 +298,7 @@ class Capture:
     def _with_earlier_row(self, listed: Listed, number: int, last_seen: bytes) -> Listed:
         """Merge an entry with the row of its record, which has come already."""
         seen = self._altered.pop(number) or last_seen
-        return self._merger.merge(Listed(listed.key, decode_spelled(seen), seen, 0), listed)
+        return self._merger.merge(Listed(listed.key, parse_json(seen), seen, 0), listed)
 
     def _hold(self, listed: Listed, flaw: Flaw, number: int | None) -> None:
         """`number` is that of the living record with its key. What `where` leaves out matters only if that was sent."""
@@ -335,7 +335,7 @@ class Capture:
         self._altered.add(altered)
         records = self._ledger.records.numbered([number for number, _ in altered])
         for number, seen in altered:
-            self._evidence.note_altered(records[number], seen)
+            self._evidence.count_altered(records[number], seen)
 
     def _finish(self, vanished: Sequence[int]) -> Iterator[int]:
         vanished = () if self._table.append_only else vanished
@@ -371,7 +371,7 @@ class Capture:
         edits = Edits(self._context, table, entry)
         for number, record in self._ledger.records.numbered(list(altered)).items():
             seen = altered[number]
-            row = decode_spelled(seen)
+            row = parse_json(seen)
             if self._is_dropped(record):
                 record.seen = seen
                 record.topics = record.topics if table.append_only else {}

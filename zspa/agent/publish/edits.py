@@ -4,20 +4,20 @@ from zspa.agent.config.flows import Tracked
 from zspa.agent.context import Context
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Key, Row
-from zspa.agent.model.values import decode, decode_spelled, encode, equal
+from zspa.agent.model.values import decode, encode, equal, parse_json
 from zspa.agent.model.versions import NEVER, Version, join
 from zspa.agent.publish.announce import Announcer
 
 
 def differences(before: bytes, after: bytes) -> tuple[list[str], list[str]]:
     """The columns that changed, and those that were not there before."""
-    old, new = decode_spelled(before), decode_spelled(after)
+    old, new = parse_json(before), parse_json(after)
     changed = [name for name in new if name in old and not equal(old[name], new[name])]
     return changed, [name for name in new if name not in old]
 
 
 class Edits:
-    """For one published table, into one ledger entry. Rows are `spelled`, and `seen` is their encoding."""
+    """For one published table, into one ledger entry. Rows are `jsonable`, and `seen` is their encoding."""
 
     def __init__(self, context: Context, table: Tracked, entry: Entry) -> None:
         self.announcer = Announcer(context, table, entry)
@@ -35,7 +35,7 @@ class Edits:
         else:
             record = Record(self._ledger.records.next_number(), table.number, key, encode(typed_key), edit, edit, seen)
             if previous:
-                previous.displaced, record.life = True, edit[0][0]
+                previous.displaced, record.generation = True, edit[0][0]
                 self._entry.records[previous.number] = previous
         if self._two_way and None in row.values():
             # A blank is no opinion: where two solutions had the record already, the one with a value wins.

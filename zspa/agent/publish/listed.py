@@ -16,7 +16,7 @@ from zspa.agent.ledger.scratch import KeySpellings
 from zspa.agent.model.keys import plain_key
 from zspa.agent.model.record import pack
 from zspa.agent.model.tables import Row, Unreadable
-from zspa.agent.model.values import decode, decode_spelled, encode, key_text, key_texts, spelled, spelled_rows
+from zspa.agent.model.values import decode, encode, jsonable, jsonable_rows, key_text, key_texts, parse_json
 
 NO_KEY, DUPLICATE_KEY, UNREADABLE, ROUNDED_KEY = "no key", "duplicate key", "unreadable", "rounded key"
 
@@ -40,7 +40,7 @@ class Listed(msgspec.Struct, array_like=True, gc=False):
 
     key: str
     row: Row
-    """`spelled`, and without the values that cannot be read."""
+    """`jsonable`, and without the values that cannot be read."""
     seen: bytes
     """The encoding of `row`."""
     position: int
@@ -63,9 +63,9 @@ class Keyless(msgspec.Struct):
 
 
 def encoded(page: list[Row]) -> tuple[list[Row], list[bytes]] | None:
-    """The rows `spelled`, and their encodings. None if some row may have a value that cannot travel."""
+    """The rows `jsonable`, and their encodings. None if some row may have a value that cannot travel."""
     try:
-        rows = spelled_rows(page)
+        rows = jsonable_rows(page)
         encodings = list(map(encode, rows))
     except _CANNOT_ENCODE:
         return None
@@ -105,7 +105,7 @@ def examine(table: Tracked, raw: Row, position: int) -> Listed | Keyless:
             path, unreadable[column] = found
             flaws.append(Flaw(UNREADABLE, path, unreadable[column].cause))
         else:
-            row[column] = spelled(value)
+            row[column] = jsonable(value)
     seen = encode(row)
     lacking = [column for column in key if row.get(column) is None]
     if not (lacking or flaws):
@@ -132,7 +132,7 @@ def _unreadable_in(value: Any, column: str) -> tuple[str, Unreadable] | None:
     if isinstance(value, _NESTED) and _is_too_deep(value):
         return column, Unreadable(f"the value is nested too deeply, past {MAX_DEPTH} levels")
     try:
-        encode(spelled(value))
+        encode(jsonable(value))
     except UnicodeError:
         return column, Unreadable("the text is not valid Unicode")
     except _CANNOT_ENCODE as error:
@@ -232,5 +232,5 @@ class Spool:
     def _loaded(self, stored: Iterable[bytes]) -> list[Listed]:
         entries = list(map(self._decode, stored))
         for listed in entries:
-            listed.row = decode_spelled(listed.seen)
+            listed.row = parse_json(listed.seen)
         return entries

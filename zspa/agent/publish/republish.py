@@ -7,7 +7,7 @@ from zspa.agent.context import Context
 from zspa.agent.ledger.ledger import Ledger
 from zspa.agent.ledger.state import Republication
 from zspa.agent.model.record import Entry, Record
-from zspa.agent.model.values import decode_spelled
+from zspa.agent.model.values import parse_json
 from zspa.agent.model.versions import Version, author, join
 from zspa.agent.publish.announce import Announcer
 
@@ -21,7 +21,7 @@ def order_for_new_readers(context: Context) -> None:
     withheld = context.ledger.state.withheld
     for key, _ in withheld.items():
         domain, topic, *informed = key
-        if set(context.circle.peers(domain, topic)) - set(informed):
+        if set(context.domains.peers(domain, topic)) - set(informed):
             with context.ledger.transaction():
                 order(context.ledger, Republication(f"{domain}/{topic}", only_withheld=True))
                 withheld[key].clear()
@@ -57,7 +57,7 @@ def _republish(context: Context, table: Tracked, job: Republication, records: li
         if not record.alive:
             announcer.delete(record)
         elif not record.displaced:
-            announcer.row(record, decode_spelled(record.seen), "resync")
+            announcer.row(record, parse_json(record.seen), "resync")
     context.ledger.write(entry)
 
 

@@ -8,7 +8,7 @@ from zspa.agent.context import Context
 from zspa.agent.ledger.scratch import AlteredRows
 from zspa.agent.model.keys import plain_key
 from zspa.agent.model.record import Hold, Record, pack
-from zspa.agent.model.values import decode, decode_spelled, key_text
+from zspa.agent.model.values import decode, key_text, parse_json
 from zspa.agent.publish.listed import Listed
 from zspa.errors import Invalid
 
@@ -46,7 +46,7 @@ class Evidence:
         self.last_row: Listed | None = None
         """Of the listing, unless that row is a bad one."""
 
-    def note_altered(self, record: Record, seen: bytes) -> None:
+    def count_altered(self, record: Record, seen: bytes) -> None:
         fields = self._fields
         edited = self._count_edits(record.seen, seen)
         self._altered += bool(edited)
@@ -58,7 +58,7 @@ class Evidence:
         """How many published fields have another value. An export that turns `3` into `3.0` has replaced nothing."""
         if before == after:
             return 0
-        old, new = decode_spelled(before), decode_spelled(after)
+        old, new = parse_json(before), parse_json(after)
         edited = [name for name in self._fields if name in old and name in new and old[name] != new[name]]
         return sum(not _is_respelled(old[name], new[name]) for name in edited)
 

@@ -6,7 +6,7 @@ from zspa.agent.config.flows import Inflow
 from zspa.agent.connectors.base import Accepted, Faulted, NotTaken, Premature, Rejected, Uncertain
 from zspa.agent.context import Context
 from zspa.agent.ledger.state import Intent, Probe
-from zspa.agent.model.messages import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Outcome, outcome_of
+from zspa.agent.model.messages import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Disposition, outcome_of
 from zspa.agent.model.record import Entry
 from zspa.agent.model.tables import Key, Row
 from zspa.agent.model.values import key_texts, same, to_stored
@@ -16,21 +16,21 @@ from zspa.agent.receive.decide import Decider, Step
 from zspa.agent.receive.faults import one_by_one, together
 from zspa.agent.receive.identify import UNCERTAIN_ADD, Identifier, Ruling, attempt
 from zspa.agent.receive.links import Linker, Links
-from zspa.agent.receive.merge import Self
-from zspa.agent.receive.recording import Noter
+from zspa.agent.receive.merge import LocalSolution
+from zspa.agent.receive.recording import Recorder
 from zspa.agent.receive.retries import Retries, by_record
 from zspa.errors import ConfigError, Unreachable
 
 
 def apply(
     context: Context, inflow: Inflow, arrivals: list[Arrival], scope: Linker, ruling: Ruling | None = None
-) -> dict[int, Outcome]:
+) -> dict[int, Disposition]:
     """The outcome of each message, by position. One that is refused does not stop the others."""
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, Disposition] = {}
     begun: set[int] = set()
     retries = Retries()
 
-    def sift(batch: list[Arrival]) -> dict[int, Outcome]:
+    def sift(batch: list[Arrival]) -> dict[int, Disposition]:
         return _sift(context, inflow, batch, scope, ruling)
 
     while arrivals:
@@ -46,18 +46,18 @@ def apply(
 
 def _sift(
     context: Context, inflow: Inflow, arrivals: list[Arrival], scope: Linker, ruling: Ruling | None
-) -> dict[int, Outcome]:
+) -> dict[int, Disposition]:
     """Halves a batch that the solution refuses, until the messages at fault stand alone."""
     try:
         steps = Batch(context, inflow, scope).apply(arrivals, ruling)
         return {step.arrival.position: step.outcome or APPLIED for step in steps}
     except Rejected as error:
-        outcome = Outcome(
+        outcome = Disposition(
             "early" if isinstance(error, Premature) else "dead", "rejected", f"{inflow.table.name}: {error}"
         )
     except Accepted as error:
         # On its next turn its row is looked for, and it is held if there is none. The others need not wait for that.
-        outcome = Outcome("early", UNCERTAIN_ADD, f"{inflow.table.name}: {error}")
+        outcome = Disposition("early", UNCERTAIN_ADD, f"{inflow.table.name}: {error}")
     except MISFITS as error:
         # Without a transaction, half of the work may be done.
         if not inflow.table.is_transactional:
@@ -79,13 +79,13 @@ class Batch:
         scope.forget()
         links = self._links = Links(context, table, entry)
         edits = Edits(context, table, entry) if table.outflows else None
-        state, us = self._ledger.state, Self("")
+        state, us = self._ledger.state, LocalSolution("")
         if edits:
             relearned, backed_up = state.relearned.get(), state.backed_up_at.get()
-            us = Self(context.writer(table), relearned, backed_up, edits.edit, state.is_correcting.get())
+            us = LocalSolution(context.writer(table), relearned, backed_up, edits.edit, state.is_correcting.get())
         self._decider = Decider(inflow, scope, us)
         self._identifier = Identifier(context, inflow, entry, links, edits, self._decider)
-        self._noter = Noter(context, inflow, entry, links, edits.announcer if edits else None)
+        self._recorder = Recorder(context, inflow, entry, links, edits.announcer if edits else None)
 
     def decide(self, arrivals: Sequence[Arrival], ruling: Ruling | None = None) -> list[Step]:
         """Changes nothing."""
@@ -102,7 +102,7 @@ class Batch:
                 steps = self.decide(arrivals, ruling)
                 writes = [step for step in steps if step.action]
                 self._write(steps)
-                self._noter.note(steps, self._identifier.doubted)
+                self._recorder.record_steps(steps, self._identifier.doubted)
                 if writes and self._table.is_transactional:
                     intent.declare(self._ledger, self._intent(writes))
         except Rejected:
@@ -200,14 +200,16 @@ class Batch:
         if is_isolated and len(found) < len(rows):
             raise Rejected(f"another row has its {', '.join(selection.key)}; add `match`, or choose another `key`")
         for step, key, text in zip(steps, keys, key_texts(range(len(selection.key)), keys), strict=True):
-            step.after = found.get(text) or self._stray(step, dict(zip(selection.key, key, strict=True)))
+            step.after = found.get(text) or self._row_under_other_spelling(
+                step, dict(zip(selection.key, key, strict=True))
+            )
             if step.row and not is_isolated:
                 # Another column that differs now is somebody's edit, which capture must still find.
                 step.after = step.row | {
                     column: step.after[column] for column in step.values or () if column in step.after
                 }
 
-    def _stray(self, step: Step, key: Row) -> Row:
+    def _row_under_other_spelling(self, step: Step, key: Row) -> Row:
         """A written row that did not come back under its key as we spelled that."""
         if not self._table.is_transactional:
             return (step.row or {}) | (step.values or {}) | key

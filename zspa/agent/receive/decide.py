@@ -8,16 +8,16 @@ from zspa.agent.config.flows import Inflow
 from zspa.agent.config.settings import Action
 from zspa.agent.mapping.expressions import ABSENT
 from zspa.agent.mapping.map import Target
-from zspa.agent.model.messages import APPLIED, PARTLY_APPLIED, Arrival, Declined, Outcome, discard
+from zspa.agent.model.messages import APPLIED, PARTLY_APPLIED, Arrival, Declined, Disposition, discard
 from zspa.agent.model.record import Record
 from zspa.agent.model.tables import Column, Key, Row
 from zspa.agent.model.values import same
 from zspa.agent.model.versions import NEVER, Version, counter_of, covers, join
 from zspa.agent.receive.links import Linker
-from zspa.agent.receive.merge import Merge, Self, lost_delete, merge
+from zspa.agent.receive.merge import LocalSolution, Merge, lost_delete, merge
 
-REUSED_KEY = "reused key"
-NOTHING_NEW = Outcome("discarded", "nothing new")
+REPEATED_ID = "repeated id"
+NOTHING_NEW = Disposition("discarded", "nothing new")
 
 
 class Step(msgspec.Struct, gc=False):
@@ -31,7 +31,7 @@ class Step(msgspec.Struct, gc=False):
     """Every column of the map, if that has been needed."""
     match: Key | None = None
     is_matched: bool = False
-    outcome: Outcome | None = None
+    outcome: Disposition | None = None
     declined: bool = False
     """It changes nothing."""
     action: Action | None = None
@@ -55,7 +55,7 @@ def is_wanted_again(inflow: Inflow, record: Record, arrival: Arrival) -> bool:
 class Decider:
     """The decisions of one receive block. They change steps, and no record."""
 
-    def __init__(self, inflow: Inflow, scope: Linker, us: Self) -> None:
+    def __init__(self, inflow: Inflow, scope: Linker, us: LocalSolution) -> None:
         self._inflow, self._scope, self._us = inflow, scope, us
 
     def mapped(self, step: Step) -> Row:
@@ -73,7 +73,7 @@ class Decider:
         step.edits, step.deleted, step.outcome = arrival.edits, arrival.change.deleted, APPLIED
         if record is None:
             if arrival.is_delete:
-                step.outcome = Outcome("discarded", "unknown record", "it is a delete of a record that never came")
+                step.outcome = Disposition("discarded", "unknown record", "it is a delete of a record that never came")
             else:
                 self._add(step, self._first_values(step))
             return
@@ -87,7 +87,7 @@ class Decider:
         if any(row for _, row in step.twins) and "delete" not in self._inflow.block.allow:
             keys = " and ".join([record.key, *(twin.key for twin, _ in step.twins)])
             raise Declined(
-                Outcome("dead", "ambiguous", f"the rows {keys} turn out to be one record; delete all but one")
+                Disposition("dead", "ambiguous", f"the rows {keys} turn out to be one record; delete all but one")
             )
         if self._meets_uncaptured_delete(step, record):
             step.deleted = join(join(step.deleted, record.edits), self._us.edit)
@@ -110,7 +110,7 @@ class Decider:
         try:
             return self.mapped(step)
         except Declined as declined:
-            if declined.outcome.fate != "waiting" or not self._scope.is_in_circle():
+            if declined.outcome.fate != "waiting" or not self._scope.is_in_cycle():
                 raise
         values: Row = {}
         for column in self._inflow.map.targets:
@@ -123,7 +123,7 @@ class Decider:
         return values
 
     def _scope_of(self, step: Step) -> Linker:
-        self._scope.origin, self._scope.record_id = step.arrival.letter.sender, step.arrival.change.id
+        self._scope.origin, self._scope.record_id = step.arrival.message.sender, step.arrival.change.id
         self._scope.time_zone = step.arrival.change.time_zone
         return self._scope
 
@@ -138,7 +138,9 @@ class Decider:
         self._permit(step, "add")
         if not values:
             fields = ", ".join(step.arrival.body)[:500] or "none"
-            raise Declined(Outcome("dead", "cannot be mapped", f"`map` reads none of the message's fields: {fields}"))
+            raise Declined(
+                Disposition("dead", "cannot be mapped", f"`map` reads none of the message's fields: {fields}")
+            )
         if defaults := self._inflow.defaults:
             values = values | {column: value for column, value in defaults.items() if values.get(column) is None}
         step.action, step.values = "add", values
@@ -187,7 +189,7 @@ class Decider:
                 and not covers(record.edits, change.version)
             ):
                 text = f"{change.id} is append-only and came again with other values; its sender may have been replaced"
-                raise Declined(Outcome("held", REUSED_KEY, text))
+                raise Declined(Disposition("held", REPEATED_ID, text))
             self._permit(step, "update")
             step.action, step.values = "update", values
         step.merged = merged

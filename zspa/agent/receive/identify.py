@@ -10,16 +10,16 @@ from zspa.agent.connectors.base import Rejected
 from zspa.agent.context import Context
 from zspa.agent.ledger.doubts import Doubt
 from zspa.agent.model.change import solution_of
-from zspa.agent.model.messages import MISFITS, Arrival, Declined, Outcome, outcome_of
+from zspa.agent.model.messages import MISFITS, Arrival, Declined, Disposition, outcome_of
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Key, Row
-from zspa.agent.model.values import encode, key_texts, loosely, spelled
+from zspa.agent.model.values import encode, jsonable, key_texts, loosely
 from zspa.agent.model.versions import counter_of, covers
 from zspa.agent.publish.edits import Edits
 from zspa.agent.receive.decide import Decider, Step, is_wanted_again
 from zspa.agent.receive.links import Links
 from zspa.agent.receive.match import identical, is_claimed, match_key, matching
-from zspa.agent.receive.unlinked import has_strays, is_stranger
+from zspa.agent.receive.unlinked import has_unlinked_rows, is_reused_row
 from zspa.errors import Invalid
 
 UNCERTAIN_ADD = "uncertain add"
@@ -74,7 +74,7 @@ class Identifier:
                 unknown.append(step)
             taken.update(marks)
         self.doubted = self._context.ledger.doubts.named(self._table.number, [one.change.id for one in arrivals])
-        self._read_rows(known)
+        self._read_rows_and_capture_edits(known)
         if ruling:
             self._follow(steps[0], ruling)
         else:
@@ -89,27 +89,27 @@ class Identifier:
         name = step.arrival.change.id
         if not step.row and self.doubted[name].is_accepted:
             text = f"{self._table.name} has accepted {name}, but shows no row for it yet"
-            raise Declined(Outcome("held", UNCERTAIN_ADD, text))
+            raise Declined(Disposition("held", UNCERTAIN_ADD, text))
 
-    def _read_rows(self, steps: list[Step]) -> None:
+    def _read_rows_and_capture_edits(self, steps: list[Step]) -> None:
         selection = self._table.selection
         records = [record for step in steps for record in (step.record, *(twin for twin, _ in step.twins)) if record]
-        seated = {record.key: record for record in records if record.alive and not record.displaced}
+        with_rows = {record.key: record for record in records if record.alive and not record.displaced}
         found = (
-            self._context.connector.find(selection, selection.key, [r.key_values() for r in seated.values()])
-            if seated
+            self._context.connector.find(selection, selection.key, [r.key_values() for r in with_rows.values()])
+            if with_rows
             else []
         )
         rows = {}
         for key, row in zip(self._keys_of(found), found, strict=True):
-            if key in seated:
-                rows[seated[key].number] = row
-                self._capture(key, row, seated[key])
+            if key in with_rows:
+                rows[with_rows[key].number] = row
+                self._capture_local_edit(key, row, with_rows[key])
         for step in steps:
             pairs = [(one, rows.get(one.number)) for one in (step.record, *(twin for twin, _ in step.twins)) if one]
             (step.record, step.row), *step.twins = sorted(pairs, key=lambda pair: pair[1] is None)
             if self._table.described.recycles_keys and not self._edits:
-                attempt(step, self._refuse_stranger)
+                attempt(step, self._refuse_reused_row)
 
     def _keys_of(self, rows: list[Row]) -> list[str]:
         """Raises `Rejected` where they do not tell the rows apart, since a write would then hit the wrong one."""
@@ -126,29 +126,31 @@ class Identifier:
             raise Rejected(f"several rows have its {', '.join(key)}; leave one, or choose another `key`")
         return texts
 
-    def _refuse_stranger(self, step: Step) -> None:
+    def _refuse_reused_row(self, step: Step) -> None:
         record, row = step.record, step.row
-        if record and row and is_stranger(self._table, record, row):
+        if record and row and is_reused_row(self._table, record, row):
             text = f"row {record.key} of {self._table.name} has none of the values of {step.arrival.change.id} any more"
             raise Declined(
-                Outcome("dead", "ambiguous", text) if step.arrival.is_delete else Outcome("held", UNCERTAIN_ADD, text)
+                Disposition("dead", "ambiguous", text)
+                if step.arrival.is_delete
+                else Disposition("held", UNCERTAIN_ADD, text)
             )
 
-    def _capture(self, key: str, row: Row, holder: Record | None) -> Record:
+    def _capture_local_edit(self, key: str, row: Row, holder: Record | None) -> Record:
         """The row's record, up to date with it."""
-        table, typed_key = self._table, spelled(self._table.selection.key_of(row))
+        table, typed_key = self._table, jsonable(self._table.selection.key_of(row))
         if self._edits:
-            published = spelled({column: row[column] for column in table.published if column in row})
+            published = jsonable({column: row[column] for column in table.published if column in row})
             if not (holder and holder.alive):
                 return self._edits.added(key, typed_key, published, encode(published), holder)
             if (seen := encode(published)) != holder.seen and not table.append_only:
                 self._edits.changed(holder, published, seen)
         if holder and holder.alive:
             return holder
-        return self._seat_anew(key, row, holder)
+        return self._new_record_for(key, row, holder)
 
-    def _seat_anew(self, key: str, row: Row, holder: Record | None) -> Record:
-        return self._links.newcomer(key, spelled(self._table.selection.key_of(row)), holder)
+    def _new_record_for(self, key: str, row: Row, holder: Record | None) -> Record:
+        return self._links.newcomer(key, jsonable(self._table.selection.key_of(row)), holder)
 
     def _look_for_rows(self, steps: list[Step], revived: list[Step]) -> None:
         """A record that an edit brings back may have been entered anew in the meantime."""
@@ -191,13 +193,13 @@ class Identifier:
         if len(candidates) > 1:
             keys = ", ".join(key for key, _, _ in candidates[:5])
             text = f"{len(candidates)} rows of {self._table.name} match on {on} (keys {keys}); leave one, then replay"
-            raise Declined(Outcome("dead", "ambiguous", text))
+            raise Declined(Disposition("dead", "ambiguous", text))
         key, _, holder = candidates[0]
         if holder and holder.number in self._taken and not _is_about(step, holder):
             raise Declined(_later(holder.number))
         if not (arrival.is_keyless or step.record) and is_claimed(holder, arrival.change):
             text = f"row {key} of {self._table.name} matches on {on}, but is another record of {arrival.sender}"
-            raise Declined(Outcome("early", "ambiguous", text))
+            raise Declined(Disposition("early", "ambiguous", text))
         self._link(step, candidates[0])
 
     def _link(self, step: Step, candidate: Candidate) -> None:
@@ -206,28 +208,28 @@ class Identifier:
             self._take(holder.number if holder else ("row", key))
         former = [(step.record, None), *step.twins] if step.record else []
         # Left as one record with the row's former owner, it would go with a late delete of that.
-        find = self._seat_anew if holder and is_stranger(self._table, holder, row) else self._capture
+        find = self._new_record_for if holder and is_reused_row(self._table, holder, row) else self._capture_local_edit
         step.record, step.row, step.is_matched = find(key, row, holder), row, True
         step.twins = [(twin, its_row) for twin, its_row in former if twin is not step.record]
         self._taken.add(step.record.number)
-        # Others may know the two as two.
+        # Other sites may still hold these as two records, so publish the merge.
         step.is_news_to_all = bool(self._edits)
 
     def _settle_doubts(self, steps: list[Step]) -> None:
         """For records that we, or their sender, may have had and forgotten."""
         forgot = self._context.ledger.state.forgot_links[self._table.number].get()
-        suspects = [step for step in steps if self._is_doubted(step) or (forgot and not step.arrival.is_keyless)]
+        doubtful = [step for step in steps if self._is_doubted(step) or (forgot and not step.arrival.is_keyless)]
         if self._edits and not forgot:
-            suspects += [step for step in steps if self._has_come_round(step) and not self._is_doubted(step)]
-        suspects = [step for step in suspects if not step.arrival.is_delete]
-        for step in suspects:
+            doubtful += [step for step in steps if self._has_come_round(step) and not self._is_doubted(step)]
+        doubtful = [step for step in doubtful if not step.arrival.is_delete]
+        for step in doubtful:
             attempt(step, self._decider.mapped)
-        if suspects := [step for step in suspects if not step.declined]:
-            found = identical(self._context, self._table, [step.mapped or {} for step in suspects])
+        if doubtful := [step for step in doubtful if not step.declined]:
+            found = identical(self._context, self._table, [step.mapped or {} for step in doubtful])
             backed_up = self._context.ledger.state.backed_up_at.get()
-            self._with_holders(suspects, found, partial(self._link_identical, backed_up=backed_up))
+            self._with_holders(doubtful, found, partial(self._link_identical, backed_up=backed_up))
             if forgot and not self._table.published:
-                self._drop_groundless_holds([step for step in suspects if not self._is_doubted(step)])
+                self._drop_groundless_holds([step for step in doubtful if not self._is_doubted(step)])
 
     def _is_doubted(self, step: Step) -> bool:
         doubt = self.doubted.get(step.arrival.change.id)
@@ -242,7 +244,7 @@ class Identifier:
         """Once every row is linked again, nothing is forgotten any more."""
         held = [step for step in steps if step.outcome and step.outcome.reason == UNCERTAIN_ADD]
         linked = {step.record.key for step in steps if step.record}
-        if held and not has_strays(self._context, self._table, linked):
+        if held and not has_unlinked_rows(self._context, self._table, linked):
             self._context.ledger.state.forgot_links[self._table.number].clear_with(self._entry)
             for step in held:
                 step.outcome, step.declined = None, False
@@ -253,13 +255,13 @@ class Identifier:
         free = [
             (key, row, holder)
             for key, row, holder in candidates
-            if not is_claimed(holder, change) or (holder and is_stranger(self._table, holder, row))
+            if not is_claimed(holder, change) or (holder and is_reused_row(self._table, holder, row))
         ]
         if len(free) == 1:
             self._link(step, free[0])
         elif free or change.action != "add" or self._is_doubted(step) or change.counter <= backed_up:
             text = f"{change.id} may have a row in {self._table.name} already, but nothing tells which"
-            raise Declined(Outcome("held", UNCERTAIN_ADD, text))
+            raise Declined(Disposition("held", UNCERTAIN_ADD, text))
 
     def _follow(self, step: Step, ruling: Ruling) -> None:
         self.doubted[step.arrival.change.id] = Doubt(is_accepted=False, may_resend=False)
@@ -270,8 +272,8 @@ class Identifier:
             self._with_holders([step], [rows], lambda step, candidates: self._link(step, candidates[0]))
 
 
-def _later(mark: object) -> Outcome:
-    return Outcome("waiting", LATER, behind=mark)
+def _later(mark: object) -> Disposition:
+    return Disposition("waiting", LATER, behind=mark)
 
 
 def _is_about(step: Step, record: Record) -> bool:

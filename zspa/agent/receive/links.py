@@ -10,7 +10,7 @@ from zspa.agent.context import Context
 from zspa.agent.mapping.expressions import Scope
 from zspa.agent.model.change import Change, solution_of
 from zspa.agent.model.keys import other_spellings, plain_key
-from zspa.agent.model.messages import Declined, Outcome
+from zspa.agent.model.messages import Declined, Disposition
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Key
 from zspa.agent.model.values import encode, key_text, unpadded
@@ -19,7 +19,7 @@ from zspa.agent.publish.announce import own_names
 from zspa.bus.patterns import matches
 
 _MOST_WAITS = 100_000
-_LONGEST_CIRCLE = 50
+_LONGEST_CYCLE = 50
 
 
 class Links:
@@ -39,8 +39,8 @@ class Links:
         self._load([*numbers.values(), *(number for number, _ in successors.values())])
         found = []
         for change in changes:
-            successor, life = successors.get(change.id, (0, 0))
-            if successor and change.counter > life and change.action != "delete":
+            successor, generation = successors.get(change.id, (0, 0))
+            if successor and change.counter > generation and change.action != "delete":
                 # The sender forgot, with its ledger, that this key has had an earlier record.
                 numbers[change.id] = self._names[change.id] = successor
             found.append(self._distinct(numbers[name] for name in (change.id, *change.aliases) if name in numbers))
@@ -69,20 +69,23 @@ class Links:
                 record.names += (name,)
                 self._names[name] = record.number
                 if "#" in name:
-                    self._note_successor(name, record)
+                    self._add_successor(name, record)
 
-    def _note_successor(self, name: str, record: Record) -> None:
-        base, _, life = name.rpartition("#")
-        if life.isdecimal() and len(life) < 19:
-            self._entry.successors.append((self._table.number, base, record.number, int(life)))
+    def _add_successor(self, name: str, record: Record) -> None:
+        base, _, generation = name.rpartition("#")
+        if generation.isdecimal() and len(generation) < 19:
+            self._entry.successors.append((self._table.number, base, record.number, int(generation)))
 
-    def seat(self, record: Record, key: str, typed_key: Key, holder: Record | None) -> Record:
+    def assign_row(self, record: Record, key: str, typed_key: Key, holder: Record | None) -> Record:
         """Give a record the row under `key`, which `holder` had, and return the record that goes on."""
         if holder is record and not record.displaced:
             return record
         if record.typed_key or record.names:
-            # What stays behind keeps the old key from ever being taken for a first life.
-            old, record = record, msgspec.structs.replace(record, number=self._ledger.records.next_number(), life=0)
+            # What stays behind keeps the old key from ever being taken for a first generation.
+            old, record = (
+                record,
+                msgspec.structs.replace(record, number=self._ledger.records.next_number(), generation=0),
+            )
             self.merge_into(record, old)
         record.key, record.typed_key, record.displaced = key, encode(typed_key), False
         return self._displacing(holder, record) if holder else record
@@ -93,7 +96,7 @@ class Links:
         return self._displacing(holder, record) if holder else record
 
     def _displacing(self, holder: Record, record: Record) -> Record:
-        holder.displaced, record.life = True, self._ledger.counter.tick()
+        holder.displaced, record.generation = True, self._ledger.counter.tick()
         self._entry.records[holder.number] = holder
         return record
 
@@ -107,14 +110,14 @@ class Links:
     def _look_up(self, names: Sequence[str]) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
         links = self._ledger.records.links(self._table.number, names)
         numbers = {link.name: link.record for link in links if link.record}
-        successors = {link.name: (link.successor, link.life or 0) for link in links if link.successor}
+        successors = {link.name: (link.successor, link.generation or 0) for link in links if link.successor}
         return numbers | self._own(names), successors
 
     def _own(self, names: Sequence[str]) -> dict[str, int]:
         """Our own ids are not stored, as they spell their key."""
         if not self._table.outflows:
             return {}
-        starts = tuple(self._context.circle.own_names())
+        starts = tuple(self._context.domains.own_names())
         ours = {name for name in names if name.startswith(starts)}
         records = self._ledger.records.ever_keyed(
             self._table.number, [n.rpartition("/")[2].partition("#")[0] for n in ours]
@@ -156,10 +159,10 @@ class Linker(Scope):
         if len(self._waits) > _MOST_WAITS:
             self._waits.clear()
 
-    def is_in_circle(self) -> bool:
+    def is_in_cycle(self) -> bool:
         """Whether the record at hand waits for one that, however indirectly, waits for it."""
         start = name = waiter(self.record_id)
-        for _ in range(_LONGEST_CIRCLE):
+        for _ in range(_LONGEST_CYCLE):
             if (name := self._waits.get(name, "")) in ("", start):
                 return name == start
         return False
@@ -178,8 +181,8 @@ class Linker(Scope):
             if record is None:
                 self._waits[waiter(self.record_id)] = waiter(name)
                 text = f"it refers to {name}, which has not arrived"
-                raise Declined(Outcome("waiting", "link unknown", text, waiter(name)))
-            raise Declined(Outcome("early", "link deleted", f"it refers to {name}, which has been deleted"))
+                raise Declined(Disposition("waiting", "link unknown", text, waiter(name)))
+            raise Declined(Disposition("early", "link deleted", f"it refers to {name}, which has been deleted"))
         values = record.key_values()
         return values[0] if len(values) == 1 else list(values)
 
@@ -191,7 +194,7 @@ class Linker(Scope):
 
 
 def waiter(name: str) -> str:
-    """The same in each life of a record, and however a reference to it is padded or spelled."""
+    """The same in each generation of a record, and however a reference to it is padded or spelled."""
     start, slash, key = name.partition("#")[0].replace(" ", "").rpartition("/")
     return start + slash + plain_key(key)
 

@@ -15,7 +15,7 @@ from zspa.agent.model.values import decode, same, to_stored
 from zspa.agent.model.versions import NEVER, Version, author, counter_of, covers, overruling
 
 
-class Self(msgspec.Struct, frozen=True):
+class LocalSolution(msgspec.Struct, frozen=True):
     """The merging agent."""
 
     name: str
@@ -38,7 +38,7 @@ class Merge(msgspec.Struct):
 
 
 def merge(
-    inflow: Inflow, record: Record, row: Row, change: Change, value_of: Callable[[Target], Any], us: Self
+    inflow: Inflow, record: Record, row: Row, change: Change, value_of: Callable[[Target], Any], us: LocalSolution
 ) -> Merge:
     """Compares column by column. Only expressions whose fields have news are evaluated."""
     result, published, received = Merge(), inflow.table.published, decode(record.received)
@@ -74,7 +74,7 @@ def merge(
     return result
 
 
-def _is_authors_word(change: Change, theirs: Version, us: Self) -> bool:
+def _is_authors_word(change: Change, theirs: Version, us: LocalSolution) -> bool:
     """Whether a value comes, in answer to a person's `resync`, from the solution in which it was entered."""
     return us.is_correcting and change.action == "resync" and author(theirs) == solution_of(change.id)
 
@@ -87,13 +87,13 @@ def _is_current(change: Change, target: Target, mine: Version | None, theirs: Ve
     return covers(mine, theirs) and covers(change.edits or change.version, mine) and not is_blank
 
 
-def _is_echo(record: Record, theirs: Version, us: Self) -> bool:
+def _is_echo(record: Record, theirs: Version, us: LocalSolution) -> bool:
     """Our own edit, back from a solution that joins fields into one column, looks newer than each of those."""
     is_ours = author(theirs) == us.name and covers(record.edits, theirs)
     return is_ours and any(theirs[0] in own for own in (record.version, *record.fields.values()))
 
 
-def _preferred(mine: Version, theirs: Version, owner: str | None, change: Change, us: Self) -> Version:
+def _preferred(mine: Version, theirs: Version, owner: str | None, change: Change, us: LocalSolution) -> Version:
     """The winner of two edits that did not know of each other."""
     if owner and counter_of(mine, owner) != counter_of(theirs, owner):
         return max(mine, theirs, key=lambda version: counter_of(version, owner))

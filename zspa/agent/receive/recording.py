@@ -1,4 +1,4 @@
-"""Notes in the ledger what a batch of messages did, and passes it on to those who cannot know of it."""
+"""Records in the ledger what a batch of messages did, and passes it on to those who cannot know of it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Set
@@ -8,7 +8,7 @@ from zspa.agent.context import Context
 from zspa.agent.mapping.narrowing import Rounding
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Key, Row
-from zspa.agent.model.values import decode_spelled, encode, key_texts, spelled_rows
+from zspa.agent.model.values import encode, jsonable_rows, key_texts, parse_json
 from zspa.agent.model.versions import NEVER, counter_of
 from zspa.agent.publish.announce import Announcer
 from zspa.agent.receive.decide import Step
@@ -18,7 +18,7 @@ from zspa.agent.receive.merge import Merge
 _NOBODY: Set[str] = frozenset()
 
 
-class Noter:
+class Recorder:
     def __init__(
         self, context: Context, inflow: Inflow, entry: Entry, links: Links, announcer: Announcer | None
     ) -> None:
@@ -31,30 +31,30 @@ class Noter:
         self._rounding = Rounding(self._table.described, self._table.child_tables)
         self._applied: dict[tuple[str, str], list[str]] = defaultdict(list)
 
-    def note(self, steps: list[Step], doubted: Collection[str]) -> None:
-        seated = [step for step in steps if step.after or step.row]
-        rows = spelled_rows([step.after or step.row or {} for step in seated])
+    def record_steps(self, steps: list[Step], doubted: Collection[str]) -> None:
+        with_rows = [step for step in steps if step.after or step.row]
+        rows = jsonable_rows([step.after or step.row or {} for step in with_rows])
         keys = key_texts(self._table.selection.key, rows)
         moved = [
             key
-            for step, key in zip(seated, keys, strict=True)
+            for step, key in zip(with_rows, keys, strict=True)
             if not step.row or (step.record and step.record.key != key)
         ]
         holders = self._links.holders(moved)
         # Those without a row go first, since a new row may have taken over the key of one.
         for step in steps:
             if not (step.after or step.row):
-                self._note(step, "", (), {}, None)
+                self._record_step(step, "", (), {}, None)
         typed_keys = self._table.selection.keys_of(rows)
-        for step, key, typed_key, row in zip(seated, keys, typed_keys, rows, strict=True):
-            self._note(step, key, typed_key, row, holders.get(key))
+        for step, key, typed_key, row in zip(with_rows, keys, typed_keys, rows, strict=True):
+            self._record_step(step, key, typed_key, row, holders.get(key))
         for (action, sender), done in self._applied.items():
             self._entry.events[self._table.number, "applied", f"{action} from {sender}"] = done
         if doubted:
             done = [step.arrival.change.id for step in steps if not step.declined]
             self._entry.settled += [(self._table.number, name) for name in done if name in doubted]
 
-    def _note(self, step: Step, key: str, typed_key: Key, row: Row, holder: Record | None) -> None:
+    def _record_step(self, step: Step, key: str, typed_key: Key, row: Row, holder: Record | None) -> None:
         record = step.record
         if step.declined:
             if record and (step.is_matched or step.arrival.is_delete):
@@ -66,7 +66,7 @@ class Noter:
         elif record is None:
             record = Record.without_row(self._ledger.records.next_number(), self._table.number)
         elif step.after and (step.row is None or key != record.key):
-            record = self._links.seat(record, key, typed_key, holder)
+            record = self._links.assign_row(record, key, typed_key, holder)
         is_delete_news = step.deleted != record.deleted
         informed = self._informed(step, record) if self._announcer else _NOBODY
         for twin, _ in step.twins:
@@ -124,7 +124,7 @@ class Noter:
                 row = {name: row.get(name) for name in self._private if name in written}
             record.received = encode(row)
         elif step.merged and (taken := [column for column in self._private if column in step.merged.versions]):
-            record.received = encode(decode_spelled(record.received) | {column: row.get(column) for column in taken})
+            record.received = encode(parse_json(record.received) | {column: row.get(column) for column in taken})
 
     def _informed(self, step: Step, record: Record) -> Set[str]:
         """Who has the change already: its sender and, if it has one author, that."""
@@ -132,21 +132,21 @@ class Noter:
             return _NOBODY
         if step.deleted and step.action != "delete":
             # The author may have seen the delete since, and tombstones forget.
-            return {step.arrival.letter.sender}
+            return {step.arrival.message.sender}
         pairs = [(step.edits, record.edits), (step.deleted, record.deleted)]
         pairs += (
             [(new, record.version_of(column)) for column, new in step.merged.versions.items()] if step.merged else []
         )
         authors = {writer for new, old in pairs for counter, writer in new if counter > counter_of(old, writer)}
-        return {step.arrival.letter.sender} | (authors if len(authors) == 1 else set())
+        return {step.arrival.message.sender} | (authors if len(authors) == 1 else set())
 
     def _pass_on(self, announcer: Announcer, step: Step, record: Record, informed: Set[str], whole: bool) -> None:
         """A record that outlives a delete is told `whole`, since those who followed the delete know nothing of it."""
-        via = step.arrival.letter.sender if informed else ""
+        via = step.arrival.message.sender if informed else ""
         if not record.alive:
             announcer.delete(record, via, informed)
         elif whole or step.action or step.is_news_to_all or step.twins or (step.merged and step.merged.versions):
             partial = (
                 step.merged.versions.keys() if step.merged and informed and not whole and step.action != "add" else None
             )
-            announcer.row(record, decode_spelled(record.seen), changed=partial, via=via, informed=informed)
+            announcer.row(record, parse_json(record.seen), changed=partial, via=via, informed=informed)

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from itertools import islice
 
-from zspa.agent.model.messages import APPLIED, PARTLY_APPLIED, Arrival, Outcome
+from zspa.agent.model.messages import APPLIED, PARTLY_APPLIED, Arrival, Disposition
 from zspa.agent.receive.identify import LATER
 from zspa.agent.receive.links import waiter
 
@@ -30,7 +30,7 @@ class Retries:
         self._early: list[Arrival] = []
         self._has_landed = False
 
-    def after(self, tried: list[Arrival], outcomes: Mapping[int, Outcome]) -> list[Arrival]:
+    def after(self, tried: list[Arrival], outcomes: Mapping[int, Disposition]) -> list[Arrival]:
         """The messages to try next."""
         landed = []
         for arrival in tried:

@@ -9,7 +9,7 @@ from zspa.agent.model.tables import Row
 from zspa.agent.model.values import key_texts, same
 
 
-def is_stranger(table: Tracked, record: Record, row: Row) -> bool:
+def is_reused_row(table: Tracked, record: Record, row: Row) -> bool:
     """If nothing of what we wrote is left, our row may have been deleted and its key given to another."""
     if table.outflows or not table.described.recycles_keys:
         return False
@@ -18,7 +18,7 @@ def is_stranger(table: Tracked, record: Record, row: Row) -> bool:
     return len(written) > 1 and not any(same(value, row.get(name)) for name, value in written.items())
 
 
-def has_strays(context: Context, table: Tracked, being_linked: Set[str]) -> bool:
+def has_unlinked_rows(context: Context, table: Tracked, being_linked: Set[str]) -> bool:
     """For a table that is only received into, where every record stands for a message."""
     for rows in context.connector.pages(table.selection):
         try:
@@ -29,6 +29,6 @@ def has_strays(context: Context, table: Tracked, being_linked: Set[str]) -> bool
         records = context.ledger.records.keyed(table.number, keys)
         for key, row in zip(keys, rows, strict=True):
             record = records.get(key)
-            if key not in being_linked and (not (record and record.alive) or is_stranger(table, record, row)):
+            if key not in being_linked and (not (record and record.alive) or is_reused_row(table, record, row)):
                 return True
     return False

@@ -10,7 +10,7 @@ import msgspec
 from zspa.agent.config.flows import Outflow, Tracked
 from zspa.agent.context import Context
 from zspa.agent.ledger.senders import Behind
-from zspa.agent.ledger.state import Memo, Republication
+from zspa.agent.ledger.state import PeerNote, Republication
 from zspa.agent.mapping.schemas import Schema
 from zspa.agent.model.change import record_id, solution_of
 from zspa.agent.model.record import Entry
@@ -27,81 +27,81 @@ _QUESTIONS_PER_NOTE = 500
 _ASK_AGAIN_SECONDS = 300
 
 
-class Correspondence:
+class PeerNotes:
     def __init__(self, context: Context, intake: Intake) -> None:
         self._context, self._ledger, self._intake = context, context.ledger, intake
         self._state = context.ledger.state
         self._asked: dict[str, float] = {}
         self._told: set[tuple[str, str, str]] = set()
 
-    def due(self, domain: str) -> list[Memo]:
+    def due(self, domain: str) -> list[PeerNote]:
         """What is to be sent. Each stays due until it is taken out of `State.unsent`."""
-        for memo in (*self._schemas(domain), *self._resyncs(domain), *self._behinds(), *self._questions(domain)):
-            self._state.unsent[memo.key].set(memo)
-        return [memo for memo in self._state.unsent.values() if memo.domain == domain]
+        for note in (*self._schemas(domain), *self._resyncs(domain), *self._behinds(), *self._questions(domain)):
+            self._state.unsent[note.key].set(note)
+        return [note for note in self._state.unsent.values() if note.domain == domain]
 
-    def hear(self, memo: Memo) -> None:
+    def hear(self, note: PeerNote) -> None:
         try:
-            match memo.kind.partition(" ")[0]:
+            match note.kind.partition(" ")[0]:
                 case "resync":
-                    republish.order(self._ledger, Republication(f"{memo.domain}/{memo.topic}"))
+                    republish.order(self._ledger, Republication(f"{note.domain}/{note.topic}"))
                     # It may have lost its ledger, and our schemas with it.
-                    self._told.discard((memo.domain, memo.topic, memo.peer))
-                    self._state.told_schemas[memo.domain, memo.topic, memo.peer].clear()
+                    self._told.discard((note.domain, note.topic, note.peer))
+                    self._state.told_schemas[note.domain, note.topic, note.peer].clear()
                 case "schemas":
-                    self._keep_schemas(memo, msgspec.json.decode(memo.body, type=dict[str, Schema]))
+                    self._keep_schemas(note, msgspec.json.decode(note.body, type=dict[str, Schema]))
                 case "behind":
-                    self._catch_up(msgspec.json.decode(memo.body, type=Behind))
+                    self._catch_up(msgspec.json.decode(note.body, type=Behind))
                 case "question":
-                    self._answer(memo, msgspec.json.decode(memo.body, type=list[str]))
+                    self._answer(note, msgspec.json.decode(note.body, type=list[str]))
                 case "answer":
-                    self._learn(memo, msgspec.json.decode(memo.body, type=dict[str, list[str]]))
+                    self._learn(note, msgspec.json.decode(note.body, type=dict[str, list[str]]))
         except (msgspec.DecodeError, RecursionError) as error:
-            log.warning("ignored a malformed note from %s: %s", memo.peer, error)
+            log.warning("ignored a malformed note from %s: %s", note.peer, error)
 
-    def _schemas(self, domain: str) -> Iterator[Memo]:
+    def _schemas(self, domain: str) -> Iterator[PeerNote]:
         topics: dict[str, list[tuple[str, Tracked, Outflow]]] = {}
         for table in self._context.tables:
             for outflow in table.outflows:
                 with suppress(NotAdmitted):
-                    label, member = self._context.circle.membership(outflow.block.domain)
+                    label, member = self._context.domains.membership(outflow.block.domain)
                     for topic in outflow.block.topics if label == domain else ():
                         topics.setdefault(topic, []).append((f"{outflow.block.object}.{member}", table, outflow))
         for topic, published in topics.items():
-            for peer in self._context.circle.peers(domain, topic):
+            for peer in self._context.domains.peers(domain, topic):
                 if (domain, topic, peer) not in self._told:
                     self._told.add((domain, topic, peer))
                     body = msgspec.json.encode({subject: table.schema(one.block) for subject, table, one in published})
                     if (told := self._state.told_schemas[domain, topic, peer]).get() != body:
-                        yield Memo(domain, topic, peer, "schemas", body)
+                        yield PeerNote(domain, topic, peer, "schemas", body)
                         told.set(body)
 
-    def _keep_schemas(self, memo: Memo, schemas: dict[str, Schema]) -> None:
-        own = {subject: schema for subject, schema in schemas.items() if subject.partition(".")[2] == memo.peer}
-        self._state.peer_schemas[memo.domain, memo.topic, memo.peer].set(msgspec.json.encode(own))
+    def _keep_schemas(self, note: PeerNote, schemas: dict[str, Schema]) -> None:
+        own = {subject: schema for subject, schema in schemas.items() if subject.partition(".")[2] == note.peer}
+        self._state.peer_schemas[note.domain, note.topic, note.peer].set(msgspec.json.encode(own))
 
-    def _resyncs(self, domain: str) -> Iterator[Memo]:
+    def _resyncs(self, domain: str) -> Iterator[PeerNote]:
         for wanted in self._state.resync_wanted.values():
             named, topic = split_topic(wanted)
             with suppress(NotAdmitted):
-                if self._context.circle.membership(named)[0] == domain and (
-                    peers := self._context.circle.peers(domain, topic)
+                if self._context.domains.membership(named)[0] == domain and (
+                    peers := self._context.domains.peers(domain, topic)
                 ):
-                    yield from (Memo(domain, topic, peer, "resync") for peer in peers)
+                    yield from (PeerNote(domain, topic, peer, "resync") for peer in peers)
                     self._state.resync_wanted[wanted].clear()
         # After a restore, peers are trusted again one by one.
         for (wanted,), asked in self._state.resync_asked.items():
             named, topic = split_topic(wanted)
             with suppress(NotAdmitted):
-                is_here = self._context.circle.membership(named)[0] == domain
-                if is_here and (unasked := set(self._context.circle.peers(domain, topic)).difference(asked)):
-                    yield from (Memo(domain, topic, peer, "resync") for peer in unasked)
+                is_here = self._context.domains.membership(named)[0] == domain
+                if is_here and (unasked := set(self._context.domains.peers(domain, topic)).difference(asked)):
+                    yield from (PeerNote(domain, topic, peer, "resync") for peer in unasked)
                     self._state.resync_asked[wanted].set([*asked, *unasked])
 
-    def _behinds(self) -> Iterator[Memo]:
+    def _behinds(self) -> Iterator[PeerNote]:
         while self._context.senders.behind:
             route, behind = self._context.senders.behind.popitem()
-            yield Memo(*route, "behind", msgspec.json.encode(behind))
+            yield PeerNote(*route, "behind", msgspec.json.encode(behind))
 
     def _catch_up(self, behind: Behind) -> None:
         caught_up = self._state.caught_up[behind.incarnation]
@@ -114,7 +114,7 @@ class Correspondence:
                 caught_up.set(behind.counter)
                 self._state.counter.set(self._ledger.counter.value)
 
-    def _questions(self, domain: str) -> Iterator[Memo]:
+    def _questions(self, domain: str) -> Iterator[PeerNote]:
         """A peer does not publish back what it had from us, so we may never have heard its key for that."""
         missing, now = self._intake.scope.missing, self._ledger.now()
         self._asked = {name: time for name, time in self._asked.items() if abs(now - time) < _ASK_AGAIN_SECONDS}
@@ -129,35 +129,35 @@ class Correspondence:
                 body = msgspec.json.encode(
                     [name.partition("/")[2] for name in names[start : start + _QUESTIONS_PER_NOTE]]
                 )
-                yield Memo(domain, next(iter(sender.counters)), sender.name, f"question {_digest(body)}", body)
+                yield PeerNote(domain, next(iter(sender.counters)), sender.name, f"question {_digest(body)}", body)
 
     def _is_linked(self, name: str) -> bool:
         return bool((record := linked_record(self._context, name)) and record.alive)
 
-    def _answer(self, memo: Memo, questions: list[str]) -> None:
+    def _answer(self, note: PeerNote, questions: list[str]) -> None:
         """Gives other solutions' ids for our keys, and no field."""
-        member, answers = self._context.circle.membership(memo.domain)[1], {}
-        told = self._context.senders.audience(memo.domain, member).told
+        member, answers = self._context.domains.membership(note.domain)[1], {}
+        told = self._context.senders.audience(note.domain, member).told
         for kind, _, key in (question.partition("/") for question in questions[:_QUESTIONS_PER_NOTE]):
             for table in self._context.tables:
                 record = self._ledger.records.keyed(table.number, [key]).get(key)
                 if record and record.alive and kind in _kinds(table, told(record.names)):
-                    name = record_id(member, self._context.database, kind, key, record.life)
+                    name = record_id(member, self._context.database, kind, key, record.generation)
                     answers[name] = told([*record.names, *own_names(self._context, table, record)])
         if answers:
             body = msgspec.json.encode(answers)
-            answer = Memo(memo.domain, memo.topic, memo.peer, f"answer {_digest(body)}", body)
+            answer = PeerNote(note.domain, note.topic, note.peer, f"answer {_digest(body)}", body)
             self._state.unsent[answer.key].set(answer)
 
-    def _learn(self, memo: Memo, answers: dict[str, list[str]]) -> None:
+    def _learn(self, note: PeerNote, answers: dict[str, list[str]]) -> None:
         localise = self._context.senders.localise
         for table in self._context.tables:
             entry = Entry()
             links = Links(self._context, table, entry)
             for name, aliases in answers.items():
-                records = links.named([localise(memo.domain, alias) for alias in aliases])
-                if records and solution_of(name) == memo.peer:
-                    links.remember(records[0], [localise(memo.domain, name)])
+                records = links.named([localise(note.domain, alias) for alias in aliases])
+                if records and solution_of(name) == note.peer:
+                    links.remember(records[0], [localise(note.domain, name)])
                     entry.records[records[0].number] = records[0]
             self._ledger.write(entry)
             self._intake.applied += len(entry.records)

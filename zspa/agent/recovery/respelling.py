@@ -13,7 +13,7 @@ from zspa.agent.config.flows import Tracked
 from zspa.agent.context import Context
 from zspa.agent.model.record import Entry, Record
 from zspa.agent.model.tables import Row, Unreadable
-from zspa.agent.model.values import decode_spelled, encode, equal, key_text, spelled, to_json, to_stored
+from zspa.agent.model.values import encode, equal, jsonable, key_text, parse_json, to_json, to_stored
 from zspa.agent.publish.announce import own_names
 
 Spellings = Mapping[str, Callable[[Any], Any]]
@@ -55,10 +55,10 @@ def _former(row: Row, spellings: Spellings) -> Row:
 
 def _respell(context: Context, table: Tracked, entry: Entry, record: Record, row: Row, former: Row) -> None:
     def updated(stored: bytes) -> bytes:
-        values = decode_spelled(stored)
+        values = parse_json(stored)
         for name, old in former.items():
-            if name in values and equal(values[name], decode_spelled(to_json(old))):
-                values[name] = spelled(row[name])
+            if name in values and equal(values[name], parse_json(to_json(old))):
+                values[name] = jsonable(row[name])
         return encode(values)
 
     record.seen, record.received = updated(record.seen), updated(record.received)

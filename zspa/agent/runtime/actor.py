@@ -12,7 +12,7 @@ from zspa.agent.config.settings import AgentSettings
 from zspa.agent.connectors.base import open_connector
 from zspa.agent.engine import Engine
 from zspa.agent.ledger.ledger import LEDGER_FILE, Ledger
-from zspa.agent.ledger.state import Memo
+from zspa.agent.ledger.state import PeerNote
 from zspa.agent.operations import conflicts, drift, held, hints, plan, status, trace
 from zspa.agent.operations.hints import Offer
 from zspa.agent.operations.reports import ConflictReport, Drift, Event, HoldReport, Plan, Preview
@@ -196,8 +196,8 @@ class Agent(TrustingActor):
         return [duty.name for duty in unproven]
 
     async def on_note(self, domain: SealedDomain, note: Note) -> None:
-        memo = Memo(domain.label, note.topic, note.peer, note.kind, note.body)
-        await self._worker.call(self._engine.hear, memo)
+        heard = PeerNote(domain.label, note.topic, note.peer, note.kind, note.body)
+        await self._worker.call(self._engine.hear, heard)
         self._housekeeping.prompt.set()
         self._wake_deferred()
 

@@ -27,13 +27,13 @@ class Housekeeping(Duty):
         worker, engine = self._worker, self._worker.engine
         self.steps += await worker.steps(engine.republish(), "# records published again")
         for domain in self._domains():
-            for memo in await worker.call(engine.memos_due, domain.label):
+            for note in await worker.call(engine.notes_due, domain.label):
                 try:
-                    domain.send_note(memo.peer, memo.topic, memo.kind, memo.body)
+                    domain.send_note(note.peer, note.topic, note.kind, note.body)
                 except Full:
                     continue
                 except (Forbidden, TooLarge) as error:
-                    log.debug("dropped a note to %s: %s", memo.peer, error)
-                await worker.call(engine.memo_sent, memo)
+                    log.debug("dropped a note to %s: %s", note.peer, error)
+                await worker.call(engine.note_sent, note)
                 self.steps += 1
         self.recovered()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from zspa.agent.config.settings import Receive
 from zspa.agent.connectors.base import Faulted
-from zspa.agent.model.messages import APPLIED, PARTLY_APPLIED, Letter, Outcome
+from zspa.agent.model.messages import APPLIED, PARTLY_APPLIED, Disposition, ReceivedMessage
 from zspa.agent.receive.intake import PATIENCE_SECONDS
 from zspa.agent.runtime.sending import Sending
 from zspa.agent.runtime.worker import Progress, Worker
@@ -150,16 +150,16 @@ class Receiving(Duty):
         if APPLIED in outcomes or PARTLY_APPLIED in outcomes:
             self._on_progress()
 
-    async def _take(self, domain: str, deliveries: Sequence[SealedDelivery], last_call: bool) -> list[Outcome]:
-        letters = [
-            Letter(
+    async def _take(self, domain: str, deliveries: Sequence[SealedDelivery], last_call: bool) -> list[Disposition]:
+        messages = [
+            ReceivedMessage(
                 one.message.id, one.message.subject, one.message.body, one.sender, one.origin.id if one.origin else None
             )
             for one in deliveries
         ]
-        return await self._worker.exclusively(self._worker.engine.take, domain, self._topic, letters, last_call)
+        return await self._worker.exclusively(self._worker.engine.take, domain, self._topic, messages, last_call)
 
-    async def _settle(self, delivery: SealedDelivery, outcome: Outcome) -> None:
+    async def _settle(self, delivery: SealedDelivery, outcome: Disposition) -> None:
         match outcome.fate:
             case "discarded":
                 await delivery.discard(outcome.reason)

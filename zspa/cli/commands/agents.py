@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from zspa.agent.model.values import encode, spelled
+from zspa.agent.model.values import encode, jsonable
 from zspa.agent.operations.reports import MOST_LISTED
 from zspa.agent.runtime.actor import Agent
 from zspa.cli.commands.command import FAILED, NEEDS_A_PERSON, with_operator
@@ -32,7 +32,7 @@ async def _reach(operator: Operator, agent: str) -> Reached:
 
 def _exact(value: Any, as_json: bool) -> Any:
     """A field's value, with every digit of a number."""
-    text = encode(spelled(value))
+    text = encode(jsonable(value))
     return msgspec.Raw(text) if as_json else text.decode()
 
 

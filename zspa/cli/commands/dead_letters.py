@@ -9,7 +9,7 @@ from zspa.bus.reports import DeadLetter
 from zspa.cli.commands.command import FAILED, with_operator
 from zspa.cli.commands.messages import as_fields, body_for_people
 from zspa.cli.output import cell, heading, json_option, report, show_json
-from zspa.cli.reaching.desk import Desk
+from zspa.cli.reaching.delegate import Delegate
 from zspa.cli.reaching.domains import Found, Survey, domain_option
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.reaching.pages import pages
@@ -67,7 +67,7 @@ class _Selection:
                 try:
                     if owner:
                         actor = await self._operator.reach(owner)
-                        page = await actor.ask(Desk.open_dead_letters, queue.domain_name, page)
+                        page = await actor.ask(Delegate.open_dead_letters, queue.domain_name, page)
                 except Error as error:
                     say(one_line(f"{owner} cannot open its dead letters now: {error}"))
                     owner = None

@@ -22,7 +22,7 @@ from zspa.cli.drafting.site import plain_name
 from zspa.cli.drafting.text import Value, comment, receive_block, setting, switched_off
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.output import json_option, show_json
-from zspa.cli.reaching.desk import Desk
+from zspa.cli.reaching.delegate import Delegate
 from zspa.cli.reaching.operator import Operator
 from zspa.cli.terminal import inert, say, show
 from zspa.errors import Invalid
@@ -142,7 +142,7 @@ async def _published(operator: Operator, agent: str, subject: str | None) -> tup
         lack = f"{agent} has none yet: pair it with a publisher, and let both run, such as by `zspa-node run --once`"
         fix = suggest(subject, offers) if offers else lack
         raise Invalid(f"give sample files, or the --subject of a published schema; {fix}")
-    has_several = len(await reached.ask(Desk.domains)) > 1
+    has_several = len(await reached.ask(Delegate.domains)) > 1
     topic = f"{offer.domain}/{offer.topic}" if has_several else offer.topic
     samples = Samples(schemas=[offer.schema], subjects={subject}, other_subjects=list(offers), from_agents=True)
     return samples, None if "*" in topic else topic

@@ -11,7 +11,7 @@ from zspa.bus.options import SubscriptionKeywords
 from zspa.cli.commands.command import with_operator
 from zspa.cli.commands.messages import as_fields, body_for_people
 from zspa.cli.output import json_option
-from zspa.cli.reaching.desk import Desk
+from zspa.cli.reaching.delegate import Delegate
 from zspa.cli.reaching.domains import domain_option, split_topic
 from zspa.cli.reaching.operator import Operator, Reached
 from zspa.cli.reaching.pages import PAGE_MESSAGES, Received, pages, received
@@ -37,7 +37,7 @@ class _Printer:
     async def print(self, page: list[Received]) -> None:
         if page := page[: self._left]:
             if self._reader:
-                page = await self._reader.ask(Desk.open_messages, self.domain, self.topic, page)
+                page = await self._reader.ask(Delegate.open_messages, self.domain, self.topic, page)
             # In a thread, so that a pager which is not reading stalls neither heartbeats nor a broker that we host.
             await asyncio.to_thread(show, "\n".join(map(self._line, page)))
             self._left -= len(page)
@@ -73,15 +73,15 @@ async def tail(
     if reader is None or domain in operator.configuration.domains:
         await _as_operator(await operator.domain(domain), subscription, options, printer)
     elif subscription is None:
-        stream = await reader.ask(Desk.follow, domain, topic, options)
+        stream = await reader.ask(Delegate.follow, domain, topic, options)
         while printer.wanted:
-            await printer.print(await reader.ask(Desk.next_messages, stream))
+            await printer.print(await reader.ask(Delegate.next_messages, stream))
     else:
         raise Invalid(f"--subscription works only on a broker of this file, which {domain} is not")
 
 
 async def _domain_of(reader: Reached, named: str | None) -> str:
-    joined = await reader.ask(Desk.domains)
+    joined = await reader.ask(Delegate.domains)
     if not joined:
         raise Invalid(f"{reader.name} is a member of no domain; give --as an agent that has joined one")
     if named in joined or (named is None and len(joined) == 1):

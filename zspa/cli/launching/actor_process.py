@@ -12,7 +12,7 @@ import msgspec
 from zspa.actors.restarts import Backoff, Restart
 from zspa.cli.launching.children import kill, start_child
 from zspa.cli.launching.hangs import PULSE, STARTING_HUNG_AFTER, next_line
-from zspa.cli.launching.orders import DRAIN, Order, Outcome
+from zspa.cli.launching.orders import DRAIN, Order, StartReport
 from zspa.cli.reaching.presence import Presence, Standing
 from zspa.discretion import discreet
 from zspa.errors import ConfigError, Error
@@ -163,7 +163,7 @@ class ActorProcess:
         except Error as hang:
             return Error(f"{self.name} {hang}")
         if line.endswith(b"\n"):
-            error = msgspec.json.decode(line, type=Outcome).error
+            error = msgspec.json.decode(line, type=StartReport).error
             # One about a setting names its table already.
             if error is None or isinstance(error, ConfigError):
                 return error

@@ -26,7 +26,7 @@ from zspa.cli.diagnosis.failed_run import FAILED_RUN_FILE, forget_all_but
 from zspa.cli.file.secret_settings import SecretsSettings
 from zspa.cli.launching.garbage import collect_garbage
 from zspa.cli.launching.hangs import hung_thread, send_pulses
-from zspa.cli.launching.orders import DRAIN, Order, Outcome, pipe_to_launcher
+from zspa.cli.launching.orders import DRAIN, Order, StartReport, pipe_to_launcher
 from zspa.cli.launching.tables import unpack_table
 from zspa.cli.logs import log_to_standard_error
 from zspa.cli.reaching.hosting import hosted
@@ -68,7 +68,7 @@ class Host:
         text = text.encode(errors="backslashreplace").decode()[:_ERROR_CHARACTERS]
         # For those who read of it later, and have not asked for records.
         private = (text,) if self._order.log.records and private_parts(error) else ()
-        self._tell(Outcome(cause.code if isinstance(cause, Error) else Error.code, text, private))
+        self._tell(StartReport(cause.code if isinstance(cause, Error) else Error.code, text, private))
 
     async def _serve(self) -> None:
         order, site, name = self._order, self._order.site, self._order.name
@@ -84,7 +84,7 @@ class Host:
                 from zspa.hub.enrolment import registration_of
 
                 await listed.enter_async_context(await registration_of(actor, order.registration))
-            self._tell(Outcome())
+            self._tell(StartReport())
             duties = [_end_of(actor), self._pass_on_sites(actor), self._watch_for_success(actor)]
             await alongside(self._draining.wait(), all_of(duties))
             await self._forget_what_has_succeeded(actor)
@@ -119,7 +119,7 @@ class Host:
         # Any orderly end would wait for that thread.
         os._exit(1)
 
-    def _tell(self, outcome: Outcome) -> None:
+    def _tell(self, outcome: StartReport) -> None:
         with suppress(BrokenPipeError):
             self._launcher.write(msgspec.json.encode(outcome) + b"\n")
 

@@ -48,7 +48,7 @@ class WorkbenchOrder(msgspec.Struct, frozen=True):
     hung_after: float
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class StartReport(msgspec.Struct, frozen=True):
     """Without a code: the actor has started. With one: this error ended it."""
 
     code: str | None = None

@@ -11,12 +11,12 @@ import msgspec
 
 from zspa.cli.file.configuration import Configuration
 from zspa.cli.launching.hangs import PULSE
-from zspa.cli.launching.orders import Outcome, pipe_to_launcher
+from zspa.cli.launching.orders import StartReport, pipe_to_launcher
 from zspa.cli.launching.plans import ActorPlan, DoorPlan, Plan, PlanningOrder
 from zspa.cli.launching.tables import pack_table
 from zspa.cli.logs import log_to_standard_error
+from zspa.cli.reaching.identities import make_identities
 from zspa.cli.reaching.operator_key import OperatorKey
-from zspa.cli.reaching.vacancy import make_identities
 from zspa.errors import Error
 from zspa.hub.environment import enabled_hubs
 
@@ -51,16 +51,16 @@ def _actor_plan(configuration: Configuration, name: str) -> ActorPlan:
     )
 
 
-async def _answer(order: PlanningOrder) -> tuple[Plan | None, Outcome]:
+async def _answer(order: PlanningOrder) -> tuple[Plan | None, StartReport]:
     try:
         configuration = Configuration(Path(order.file))
         if order.running:
             from zspa.cli.launching.preflight import try_changes
 
             await try_changes(configuration, _chosen(configuration, order.actors), order.running)
-        return await prepare(configuration, order.actors), Outcome()
+        return await prepare(configuration, order.actors), StartReport()
     except (Error, OSError) as error:
-        return None, Outcome(error.code if isinstance(error, Error) else Error.code, str(error))
+        return None, StartReport(error.code if isinstance(error, Error) else Error.code, str(error))
 
 
 if __name__ == "__main__":

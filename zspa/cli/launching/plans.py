@@ -7,7 +7,7 @@ import msgspec
 
 from zspa.cli.launching.children import running_child
 from zspa.cli.launching.hangs import next_line
-from zspa.cli.launching.orders import Outcome
+from zspa.cli.launching.orders import StartReport
 from zspa.cli.logs import LogStyle
 from zspa.errors import Error
 from zspa.kinds.site import Site
@@ -59,7 +59,7 @@ async def plan_apart(file: Path, actors: list[str], log: LogStyle, running: Plan
         answer = await planner.stdout.read()
         if await planner.wait():
             raise Error(f"the process that reads {file} failed")
-    plan, outcome = msgspec.json.decode(answer, type=tuple[Plan | None, Outcome])
+    plan, outcome = msgspec.json.decode(answer, type=tuple[Plan | None, StartReport])
     if plan is None:
         raise outcome.error or Error(outcome.text)
     return plan

@@ -20,7 +20,7 @@ from zspa.cli.launching.hangs import send_pulses
 from zspa.cli.launching.orders import WorkbenchOrder, pipe_to_launcher
 from zspa.cli.launching.tables import unpack_table
 from zspa.cli.logs import log_to_standard_error
-from zspa.cli.reaching.desk import Desk, dead_queues
+from zspa.cli.reaching.delegate import Delegate, dead_queues
 from zspa.cli.reaching.operator import Operator
 from zspa.kinds.registry import settings_class
 from zspa.kinds.workbench import DeadQueue
@@ -54,12 +54,12 @@ class OperatorAccess:
         if self._serves_domain:
             domains = {self.name: await self._operator.domain(self.name)}
             return await dead_queues(domains, letters, _left_sealed)
-        return await self.ask(Desk.dead_queues, letters)
+        return await self.ask(Delegate.dead_queues, letters)
 
     async def replay(self, domain: str, topic: str, subscription: str, ids: list[str] | None) -> int:
         if self._serves_domain:
             return await (await self._operator.domain(self.name)).replay(topic, subscription, ids)
-        return await self.ask(Desk.replay, domain, topic, subscription, ids)
+        return await self.ask(Delegate.replay, domain, topic, subscription, ids)
 
 
 async def _left_sealed(domain: str, letter: DeadLetter) -> DeadLetter:

@@ -9,7 +9,7 @@ from zspa.actors.tasks import all_of
 from zspa.bus.domain import Domain
 from zspa.bus.names import check_name
 from zspa.bus.reports import DeadLetter, SubscriptionReport
-from zspa.cli.reaching.desk import Desk
+from zspa.cli.reaching.delegate import Delegate
 from zspa.cli.reaching.operator import Operator, Reached
 from zspa.cli.terminal import one_line, say
 from zspa.errors import ConfigError, Error, Invalid
@@ -34,22 +34,22 @@ class Membership:
         self._name = name
 
     async def subscriptions(self, topic: str | None = None) -> list[SubscriptionReport]:
-        return await self.member.ask(Desk.subscriptions, self._name, topic)
+        return await self.member.ask(Delegate.subscriptions, self._name, topic)
 
     async def delete_subscription(self, topic: str, name: str) -> None:
-        await self.member.ask(Desk.delete_subscription, self._name, topic, name)
+        await self.member.ask(Delegate.delete_subscription, self._name, topic, name)
 
     async def dead_letters(self, topic: str, subscription: str, ids: list[str] | None) -> AsyncIterator[DeadLetter]:
-        stream = await self.member.ask(Desk.list_dead_letters, self._name, topic, subscription, ids)
-        while page := await self.member.ask(Desk.next_dead_letters, stream):
+        stream = await self.member.ask(Delegate.list_dead_letters, self._name, topic, subscription, ids)
+        while page := await self.member.ask(Delegate.next_dead_letters, stream):
             for letter in page:
                 yield letter
 
     async def replay(self, topic: str, subscription: str, ids: list[str] | None) -> int:
-        return await self.member.ask(Desk.replay, self._name, topic, subscription, ids)
+        return await self.member.ask(Delegate.replay, self._name, topic, subscription, ids)
 
     async def purge(self, topic: str, subscription: str, ids: list[str] | None) -> int:
-        return await self.member.ask(Desk.purge, self._name, topic, subscription, ids)
+        return await self.member.ask(Delegate.purge, self._name, topic, subscription, ids)
 
 
 class Found(msgspec.Struct, frozen=True):
@@ -93,7 +93,7 @@ class Survey:
     async def _joined_by(self, actor: str) -> list[tuple[str, Membership]]:
         try:
             member = await self._operator.reach(actor)
-            names = await member.ask(Desk.domains)
+            names = await member.ask(Delegate.domains)
         except Error as error:
             self._leave_out(f"the domains that {actor} has joined", error)
             return []

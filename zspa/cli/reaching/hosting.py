@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from zspa.actors.node import ActorNode
 from zspa.actors.ref import Ref
-from zspa.cli.reaching.desk import Desk
+from zspa.cli.reaching.delegate import Delegate
 from zspa.cli.reaching.operator_key import OperatorKey
 from zspa.cli.reaching.presence import Presence
 from zspa.identity.folder import FolderLock
@@ -37,7 +37,7 @@ async def hosted(site: Site, name: str, settings: "KindSettings", secrets: Secre
             node.allow(operator, shared=True)
             introduce_neighbours(node, site)
             ref = await node.spawn(actor, name=name)
-            await node.spawn(Desk(actor), name=Desk.name_beside(name))
+            await node.spawn(Delegate(actor), name=Delegate.name_beside(name))
             Contact(node.local_address).write(presence.folder)
             try:
                 with presence.serving() as serving:

@@ -11,11 +11,11 @@ from zspa.bus.domain import Domain
 from zspa.bus.engines import open_domain
 from zspa.bus.names import OPERATOR
 from zspa.cli.file.configuration import Configuration
-from zspa.cli.reaching.desk import Desk
+from zspa.cli.reaching.delegate import Delegate
 from zspa.cli.reaching.hosting import hosted
+from zspa.cli.reaching.identities import make_identities
 from zspa.cli.reaching.operator_key import OperatorKey
 from zspa.cli.reaching.presence import POLL_SECONDS, Presence
-from zspa.cli.reaching.vacancy import make_identities
 from zspa.errors import ActorFailed, Damaged, Error, InUse, Invalid, Unreachable
 from zspa.kinds.contact import CONTACT_FILE, Contact
 from zspa.kinds.mistakes import suggest
@@ -106,9 +106,9 @@ class Reached:
         *arguments: *Arguments,
         timeout: float | None = 30,
     ) -> Answer:
-        """Ask a handler of the actor or of its `Desk`. A `zspa.Error` that it raises is raised as itself."""
-        at_desk = getattr(Desk, handler.__name__, None) is handler
-        name = Desk.name_beside(self.name) if at_desk else self.name
+        """Ask a handler of the actor or of its `Delegate`. A `zspa.Error` that it raises is raised as itself."""
+        is_for_delegate = getattr(Delegate, handler.__name__, None) is handler
+        name = Delegate.name_beside(self.name) if is_for_delegate else self.name
         while True:
             await self.arrive()
             with self._presence.asking() as asking:

@@ -123,7 +123,7 @@ class Catalogue:
         return SqlTable(
             schema,
             name,
-            ".".join(self._session.spelled(part) for part in (schema, name) if part),
+            ".".join(self._session.quoted(part) for part in (schema, name) if part),
             described,
             Statements(self._session, schema, name, types, traits.modifier),
             shape,

@@ -98,7 +98,7 @@ class SqlExaminer(Examiner):
         refusals = {right: columns for right, columns in missing.items() if columns} | refusals
         if refusals:
             listed = ", ".join(
-                f"{right} ({', '.join(map(self._session.spelled, columns))})" if columns else right
+                f"{right} ({', '.join(map(self._session.quoted, columns))})" if columns else right
                 for right, columns in refusals.items()
             )
             yield self._grant(use, f"{listed} ON {table}")
@@ -141,7 +141,7 @@ class SqlExaminer(Examiner):
             if not (installed or may_trigger):
                 yield self._grant(use, f"TRIGGER ON {table}")
             if not (installed or may_create):
-                yield self._grant(use, f"CREATE ON SCHEMA {self._session.spelled(schema or 'public')}")
+                yield self._grant(use, f"CREATE ON SCHEMA {self._session.quoted(schema or 'public')}")
 
     def _file(self, database: SQLite) -> Iterator[Finding]:
         if sa.make_url(self._connector.solution.url).query.get("mode") == "ro":
@@ -155,7 +155,7 @@ class SqlExaminer(Examiner):
     def _grant(self, use: Use, rights: str) -> Finding:
         user = self._query("SELECT current_user")[0][0]
         parts = user.rsplit("@", 1) if isinstance(self._database, MariaDB) else [user]
-        grantee = "@".join(map(self._session.spelled, parts))
+        grantee = "@".join(map(self._session.quoted, parts))
         advice = f"have the database's administrator run: GRANT {rights} TO {grantee};"
         return Finding("no-right", use.subject, f"the user {parts[0]} lacks {rights}", advice)
 

@@ -143,7 +143,7 @@ class Session:
         """It is called if the open transaction does not commit."""
         self._undoings.append(undo)
 
-    def spelled(self, name: str) -> str:
+    def quoted(self, name: str) -> str:
         """For a person or a parameter. In the text of a statement, SQLAlchemy doubles a percent sign."""
         return self.engine.dialect.identifier_preparer.quote(name).replace("%%", "%")
 

@@ -27,7 +27,7 @@ def _digest(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=4).hexdigest()
 
 
-_NOTES_NULL_KEYS = "null keys"
+_LOGS_NULL_KEYS = "null keys"
 """Part of a log's shape, so that the triggers of 0.1.0, which pass over rows with a null key, are replaced."""
 
 
@@ -99,7 +99,7 @@ class ChangeLog(ABC):
 
     def _shape(self, sources: Sequence[Source]) -> object:
         """Once it differs, the log and its triggers are made anew."""
-        return sources, _NOTES_NULL_KEYS
+        return sources, _LOGS_NULL_KEYS
 
     def _table(self, source: Source) -> str:
         return ".".join(self._quote(part) for part in source[:2] if part)
@@ -107,7 +107,7 @@ class ChangeLog(ABC):
     def _list(self, row: str, columns: Sequence[str]) -> str:
         return ", ".join(f"{row}{self._quote(column)}" for column in columns)
 
-    def _note(self, log: str, row: str, key: Sequence[str], is_child: bool) -> str:
+    def _log_row(self, log: str, row: str, key: Sequence[str], is_child: bool) -> str:
         """A child without a parent is no part of any record. A record's own null key is noted, and causes a listing."""
         slots = ", ".join(f"key{position}" for position in range(len(key)))
         known = " AND ".join(f"{row}.{self._quote(column)} IS NOT NULL" for column in key) if is_child else "1 = 1"
@@ -139,10 +139,10 @@ class SQLiteLog(ChangeLog):
     def _triggers(self, log: str, sources: Sequence[Source]) -> dict[str, str]:
         triggers = {}
         for position, source in enumerate(sources):
-            old, new = (self._note(log, row, source[2], position > 0) for row in ("OLD", "NEW"))
-            for event, notes in ("insert", new), ("update", old + new), ("delete", old):
+            old, new = (self._log_row(log, row, source[2], position > 0) for row in ("OLD", "NEW"))
+            for event, logging in ("insert", new), ("update", old + new), ("delete", old):
                 name = f"{log}_{position}_{event}"
-                triggers[name] = f"CREATE TRIGGER {name} AFTER {event} ON {self._table(source)} BEGIN {notes} END"
+                triggers[name] = f"CREATE TRIGGER {name} AFTER {event} ON {self._table(source)} BEGIN {logging} END"
         return triggers
 
 
@@ -174,8 +174,8 @@ class PostgreSQLLog(ChangeLog):
                 f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
                 f"SET search_path FROM CURRENT AS $zspa$ DECLARE fitted {log}; BEGIN "
                 f"IF TG_OP = 'TRUNCATE' THEN INSERT INTO {log} DEFAULT VALUES; RETURN NULL; END IF; "
-                f"IF TG_OP <> 'INSERT' THEN {self._note(log, 'OLD', source[2], position > 0)} END IF; "
-                f"IF TG_OP <> 'DELETE' THEN {self._note(log, 'NEW', source[2], position > 0)} END IF; "
+                f"IF TG_OP <> 'INSERT' THEN {self._log_row(log, 'OLD', source[2], position > 0)} END IF; "
+                f"IF TG_OP <> 'DELETE' THEN {self._log_row(log, 'NEW', source[2], position > 0)} END IF; "
                 "RETURN NULL; END $zspa$"
             )
             for suffix, events, each in ("row", "INSERT OR UPDATE OR DELETE", "ROW"), ("all", "TRUNCATE", "STATEMENT"):
@@ -185,18 +185,18 @@ class PostgreSQLLog(ChangeLog):
                 )
         return triggers
 
-    def _note(self, log: str, row: str, key: Sequence[str], is_child: bool) -> str:
+    def _log_row(self, log: str, row: str, key: Sequence[str], is_child: bool) -> str:
         """What does not fit the log must not fail the solution's own write. It names no parent, or the shape is new."""
         slots = [f"key{position}" for position in range(len(key))]
         fit = "".join(f"fitted.{slot} := {row}.{self._quote(name)}; " for slot, name in zip(slots, key, strict=True))
         # The insert stays outside the block, where it would use up a transaction id for each row.
-        insert = super()._note(log, "fitted", slots, is_child)
+        insert = super()._log_row(log, "fitted", slots, is_child)
         return f"BEGIN {fit}EXCEPTION WHEN OTHERS THEN fitted.key0 := NULL; END; {insert}"
 
     def _shape(self, sources: Sequence[Source]) -> object:
         sql = "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s"
         keys = [
-            (".".join(self._session.spelled(part) for part in (schema, table) if part), column)
+            (".".join(self._session.quoted(part) for part in (schema, table) if part), column)
             for schema, table, columns, _ in sources
             for column in columns
         ]

@@ -56,7 +56,7 @@ class ServerType(NamedTuple):
     oid: int
     name: str
     """Empty unless it is built in."""
-    spelled: str
+    sql_name: str
     """As SQL names it."""
     category: str
     modifier: int
@@ -68,7 +68,7 @@ class ServerType(NamedTuple):
 
     @property
     def is_hstore(self) -> bool:
-        return self.spelled.rpartition(".")[2] == "hstore"
+        return self.sql_name.rpartition(".")[2] == "hstore"
 
 
 def register_loaders(connection: psycopg.Connection[Any]) -> None:
@@ -206,7 +206,7 @@ def _other(server: ServerType) -> ColumnType:
     elif not server.name:
         former = _former_text
     is_sortable = server.category != "G" and server.name not in _WITHOUT_ORDER
-    cast = server.spelled if server.category == "C" else ""
+    cast = server.sql_name if server.category == "C" else ""
     return ColumnType(
         Column(), write=_hstore_text if server.is_hstore else to_text, cast=cast, former=former, is_sortable=is_sortable
     )

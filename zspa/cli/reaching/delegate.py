@@ -24,7 +24,7 @@ _ABANDONED_SECONDS = 300
 _QUIET_SECONDS = 0.25
 
 
-class Desk(Actor):
+class Delegate(Actor):
     """Runs beside a `SiteActor`, and answers its operator alone."""
 
     def __init__(self, actor: SiteActor) -> None:
@@ -34,7 +34,7 @@ class Desk(Actor):
 
     @staticmethod
     def name_beside(actor: str) -> str:
-        return "desk" if actor != "desk" else "desk.2"
+        return "delegate" if actor != "delegate" else "delegate.2"
 
     async def on_stop(self) -> None:
         for stream in list(self._streams):
