@@ -1,8 +1,5 @@
 """A ledger of format 1 has the drivers' spellings of values. The better ones are no edits."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from tests.agent.places import sends, takes
@@ -26,15 +23,7 @@ FORMER = [
 
 def downgrade(member, seen):
     """Make its ledger, which has one record, one of format 1."""
-    member.stop()
-    with closing(sqlite3.connect(member.ledger_file)) as ledger:
-        ledger.executescript(
-            "ALTER TABLE doubts DROP accepted; ALTER TABLE doubts DROP sent; "
-            "ALTER TABLE names RENAME generation TO life; PRAGMA user_version = 1"
-        )
-        ledger.execute("UPDATE records SET seen = ?", (seen.encode(),))
-        ledger.commit()
-    member.restart()
+    member.downgrade("UPDATE records SET seen = ?", seen.encode())
 
 
 @pytest.mark.parametrize(("kind", "declared", "literal", "former"), FORMER)

@@ -109,6 +109,17 @@ class Member:
         self.ledger_file.write_bytes(backup)
         self.restart()
 
+    def downgrade(self, sql, *parameters):
+        """Give the ledger the layout of format 1, run a statement on it, and have the agent meet it."""
+        self.stop()
+        with closing(sqlite3.connect(self.ledger_file, isolation_level=None)) as ledger:
+            ledger.executescript(
+                "ALTER TABLE doubts DROP accepted; ALTER TABLE doubts DROP sent; "
+                "ALTER TABLE names RENAME generation TO life; PRAGMA user_version = 1"
+            )
+            ledger.execute(sql, parameters)
+        self.restart()
+
     def edit(self, script):
         self.world.time += 1
         with closing(sqlite3.connect(self.database)) as connection:

@@ -27,6 +27,10 @@ def test_the_state_of_an_earlier_release_carries_on_where_it_stopped(make_site, 
     move(office, "ann", "Nice")
     wait_until(lambda: "bob" in people(office) and people(shop)["ann"] == "Nice")
     assert people(office) == people(shop) | {"dead letter": "Atlantis"}
+    # Whatever was published again would be discarded as nothing new.
+    for site, agent in (office, "crm"), (shop, "till"):
+        [status] = site.json("status", agent, status=None)
+        assert [each["discarded"] for each in status["details"]["subscriptions"]] == [{}]
 
     [letter] = shop.json("dead-letters", "list")
     assert "Atlantis" in shop.node("dead-letters", "show", letter["id"]).stdout

@@ -111,23 +111,22 @@ class Engine:
         """Act on what the file says now and did not say last time."""
         context, state = self.context, self.ledger.state
         for topic in {block.topic for block in self.settings.receive}:
-            blocks = [self.settings.wording(block) for block in self.settings.receive if block.topic == topic]
-            if (before := state.receiving[topic].get()) != blocks:
-                if before is not None and not set(blocks) <= set(before):
+            blocks = [block for block in self.settings.receive if block.topic == topic]
+            wordings = list(map(self.settings.wording, blocks))
+            if (before := state.receiving[topic].get()) != wordings:
+                if before is not None and not all(self.settings.is_unchanged(block, before) for block in blocks):
                     ask_for_everything(context, topic)
                     state.is_correcting.clear()
-                state.receiving[topic].set(blocks)
+                state.receiving[topic].set(wordings)
         watched = sorted(table.name for table in context.tables if table.has_triggers)
         if (earlier := state.tables_with_triggers.get()) != watched:
             if not set(earlier) <= set(watched):
                 log.info("removed from the solution: %s", ", ".join(context.connector.remove_triggers()) or "nothing")
             state.tables_with_triggers.set(watched)
-        blocks = [
-            *map(self.settings.wording, self.settings.publish),
-            *map(self.settings.wording, self.settings.receive),
-        ]
-        if state.proven_blocks.get() != blocks:
-            state.proven_blocks.set(blocks)
+        settings = self.settings
+        proven = [*map(settings.wording, settings.publish), *map(settings.wording, settings.receive)]
+        if state.proven_blocks.get() != proven:
+            state.proven_blocks.set(proven)
 
     def look_at(self, name: str) -> Iterator[int]:
         yield from self.look(self._table(name))

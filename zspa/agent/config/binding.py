@@ -59,7 +59,7 @@ def bind(
         faults = dict.fromkeys(binder.blocks, missing[0] if missing else wrong)
         tracked = None
     for at, fault in faults.items():
-        if settings.wording(binder.blocks[at]) not in proven:
+        if not settings.is_unchanged(binder.blocks[at], proven):
             raise fault
     if tracked and not faults:
         return tracked

@@ -1,5 +1,7 @@
 """The table `[agent.NAME]`."""
 
+import json
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -46,6 +48,14 @@ def _check_field(name: str) -> str:
     if name in ("$change", "$bytes", "$exact"):
         raise ValueError(f"messages use the name {name!r} themselves; rename the column, or publish a view that does")
     return name
+
+
+def _has_in_order(text: str, parts: list[str]) -> bool:
+    for part in parts:
+        _, found, text = text.partition(part)
+        if not found:
+            return False
+    return True
 
 
 Source = Annotated[str, AfterValidator(lambda source: _parsed(source).source)]
@@ -170,9 +180,20 @@ class AgentSettings(TrustingSettings):
         return any(split_topic(block.topic) == route and not block.accept_unsealed for block in self.receive)
 
     def wording(self, block: Publish | Receive) -> str:
-        """Changes whenever the block does, or a lookup table that it names."""
-        text = block.model_dump_json()
-        return text + "".join(repr(sorted(table.items())) for name, table in self.lookups.items() if name in text)
+        """What to remember of a block, and of the lookup tables that it names, to tell later whether they changed."""
+        return "".join(self._wording_parts(block))
+
+    def is_unchanged(self, block: Publish | Receive, earlier: Iterable[str]) -> bool:
+        """Whether one of some earlier wordings is this block's. It may have further lookup tables."""
+        text, *lookups = self._wording_parts(block)
+        return any(one.startswith(text) and _has_in_order(one[len(text) :], lookups) for one in earlier)
+
+    def _wording_parts(self, block: Publish | Receive) -> list[str]:
+        # Without defaults, so that a setting which a new release adds changes no block.
+        said = block.model_dump_json(exclude_defaults=True)
+        # Any table whose name occurs counts. One too many costs only a needless republication when it changes.
+        lookups = [repr(sorted(table.items())) for name, table in self.lookups.items() if name in said]
+        return [json.dumps(json.loads(said), sort_keys=True), *lookups]
 
     @property
     def table_names(self) -> list[str]:
