@@ -41,6 +41,10 @@ def rounded(target):
 
 
 CASTS = [
+    ((P, "float8", "2 ^ 62"), (P, "int8"), "4611686018427387904"),
+    ((P, "tstzrange", "'[2024-01-01 07:00+07,)'"), (P, "tsrange"), '["2024-01-01 00:00:00",)'),
+    ((P, "xml", "'<?xml version=\"1.0\"?><a/>'"), (P, "xml"), '<?xml version="1.0"?><a/>'),
+    ((P, "bytea", "'[1]'"), (P, "jsonb"), "[1]"),
     ((M, "BIT(1)", "1"), (P, "bool"), "true"),
     ((M, "BIT(9)", "258"), (P, "int"), "258"),
     ((M, "BIT(3)", "5"), (P, "bit(3)"), "101"),
@@ -92,6 +96,7 @@ def test_a_value_is_converted_as_by_a_cast(send, source, target, expected):
 
 
 ROUNDINGS = [
+    ((P, "interval", "'1 day 02:03'"), (P, "interval day"), "1 day"),
     ((P, "numeric", "1.255"), (P, "numeric(5,2)"), "1.26"),
     ((P, "numeric[]", "'{1,1.255}'"), (P, "numeric(5,2)[]"), "{1.00,1.26}"),
     ((S, "REAL", "0.1 + 0.2"), (M, "DECIMAL(5,2)"), "0.30"),
@@ -109,6 +114,7 @@ def test_rounding_to_a_declared_scale_is_counted(send, source, target, expected)
 
 
 LOSSES = [
+    ((P, "text", "'007'"), (S, "STRING")),
     ((P, "float8", "'NaN'"), (S, "REAL")),
     ((P, "float8", "'NaN'"), (M, "DOUBLE")),
     ((P, "numeric", "'Infinity'"), (M, "DECIMAL(9,2)")),
@@ -221,6 +227,19 @@ def test_times_cross_in_postgresqls_own_zone_whatever_its_style_of_dates(world, 
         "SELECT {}::timestamptz::text, {}::timestamp::text, abs(extract(epoch FROM localtimestamp - made)) < 600 FROM t"
     )
     assert b.execute(sql.format("zoned", "plain")) == a.execute(sql.format("plain", "zoned"))
+
+
+@pytest.mark.parametrize("zone", ["'Asia/Bangkok'", "7"])
+def test_a_plain_time_comes_back_from_a_database_in_another_zone_as_it_left(world, place, zone):
+    a, b = (place(P, name, [], sends("v") + takes("id v")) for name in "ab")
+    a.execute(f"ALTER DATABASE {a.url.rpartition('/')[2]} SET timezone = {zone}")
+    for end, declared in (a, "timestamp"), (b, "timestamptz"):
+        end.execute(f"CREATE TABLE t (id int PRIMARY KEY, v {declared})")
+    a.execute("INSERT INTO t VALUES (1, '2024-03-04 06:30')")
+    world.settle()
+    b.execute("UPDATE t SET v = v + '1 min'")
+    world.settle()
+    assert stored(a) == "2024-03-04 06:31:00"
 
 
 def test_mariadb_works_in_its_machines_zone_and_keeps_the_repeated_hour_apart(world, place, mariadb_in_berlin):

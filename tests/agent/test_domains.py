@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.agent.world import PEOPLE, insert, people, publishes, receives
-from zspa.agent.ledger.state import Memo
-from zspa.agent.model.messages import Letter
+from zspa.agent.ledger.state import PeerNote
+from zspa.agent.model.messages import ReceivedMessage
 
 
 def add(world, name, to, hears, rows="", publish="", alias=None):
@@ -33,7 +33,7 @@ def settle(world):
             for domain, name in member.domains.items():
                 while shipment := member.engine.ledger.outbox.first(domain):
                     world.topics[domain] += [
-                        Letter(m.id, m.subject, m.body, name, member.name) for m in shipment.messages
+                        ReceivedMessage(m.id, m.subject, m.body, name, member.name) for m in shipment.messages
                     ]
                     member.engine.ledger.outbox.confirm(shipment)
             member.restart()
@@ -64,8 +64,8 @@ def test_a_partner_hears_no_id_of_a_private_domain_and_both_ways_still_meet_one_
     assert {alias.partition("/")[0] for alias in aliases(world, "ours")} == {"crm", "erp"}
 
     for key in "1", "2":
-        erp.engine.hear(Memo("theirs", "theirs", "shop", f"question {key}", json.dumps([f"Person/{key}"]).encode()))
-    answers = [json.loads(memo.body) for memo in erp.engine.memos_due("theirs") if memo.kind.startswith("answer")]
+        erp.engine.hear(PeerNote("theirs", "theirs", "shop", f"question {key}", json.dumps([f"Person/{key}"]).encode()))
+    answers = [json.loads(memo.body) for memo in erp.engine.notes_due("theirs") if memo.kind.startswith("answer")]
     told = {name for answer in answers for ids in answer.values() for name in ids}
     assert told == {f"{solution}/Person/{key}" for solution in ("acme", "shop") for key in (1, 2)}
 

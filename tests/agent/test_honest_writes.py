@@ -30,16 +30,14 @@ def trigger(target, events, body):
 
 def test_row_security_that_hides_a_row_from_a_write_makes_a_dead_letter(world, place):
     source = world.add("a", SOURCE + rows("ours", "theirs", "theirs too"), sends("v"))
-    target, role = place("postgresql", "b", [SOURCE], ""), f"role_{secrets.token_hex(4)}"
+    target = place("postgresql", "b", [SOURCE], "")
     target.run(
-        f"CREATE ROLE {role} LOGIN",
-        f"GRANT ALL ON t TO {role}",
         "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
         "CREATE POLICY reads ON t FOR SELECT USING (true)",
         "CREATE POLICY adds ON t FOR INSERT WITH CHECK (id < 4)",
         "CREATE POLICY edits ON t FOR UPDATE USING (id = 1)",
     )
-    target.member.configure(f'solution = "{target.url.replace("postgres@", f"{role}@")}"\n{takes("id v")}')
+    as_new_role(target, takes("id v"), "ALL ON t")
     world.settle()
     source.edit("UPDATE t SET v = 'edited'; DELETE FROM t WHERE id = 3;" + rows("new", first=4))
     world.settle()
@@ -199,16 +197,132 @@ def test_a_record_that_fails_with_any_code_stops_no_other(world, place, kind, st
     assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
 
 
-@pytest.mark.parametrize(("kind", "statement"), [POISONS[2], POISONS[6], POISONS[7]])
-def test_a_fault_that_every_record_meets_is_waited_out(world, place, kind, statement):
-    world.add("a", SOURCE + rows(*range(40)), sends("v"))
+@pytest.mark.parametrize("earlier", [0, 3])
+@pytest.mark.parametrize(("kind", "statement"), [POISONS[1], POISONS[2], POISONS[6], POISONS[7]])
+def test_a_fault_that_every_record_meets_is_waited_out(world, place, kind, statement, earlier):
+    source = world.add("a", SOURCE + rows(*range(earlier)), sends("v"))
     target = place(kind, "b", ["CREATE TABLE t (id {serial}, v TEXT)"], takes("v"))
+    world.settle()
+    source.edit(rows(*range(earlier, 40), first=earlier + 1))
     poison(target, "1 = 1", statement)
     with pytest.raises(Unreachable):
         world.settle()
     target.execute("DROP TRIGGER judge" + " ON t" * (kind == "postgresql"))
     world.settle()
     assert (len(values(target)), target.member.dead) == (40, [])
+
+
+@pytest.mark.parametrize(("kind", "statement"), [POISONS[2], POISONS[6], POISONS[7]])
+def test_a_failing_record_that_comes_alone_is_told_from_an_outage_by_a_known_row(world, place, kind, statement):
+    source = world.add("a", SOURCE + rows("good"), sends("v"))
+    target = place(kind, "b", ["CREATE TABLE t (id {serial}, v TEXT)"], takes("v"))
+    poison(target, "NEW.v = 'bad'", statement)
+    world.settle()
+    source.edit(rows("bad", first=2))
+    world.settle()
+    assert (values(target), len(target.member.dead)) == (["good"], 1)
+
+
+def test_the_correction_of_a_failing_record_is_not_stuck_behind_it(world, place):
+    source = world.add("a", SOURCE + rows("bad"), sends("v"))
+    target = place("sqlite", "b", ["CREATE TABLE t (id {serial}, v TEXT)"], takes("v"))
+    poison(target, "NEW.v = 'bad'", POISONS[7][1])
+    with pytest.raises(Unreachable):
+        world.settle()
+    source.edit("UPDATE t SET v = 'good'")
+    world.settle()
+    assert (values(target), target.member.dead) == (["good"], [])
+
+
+def test_one_good_record_among_many_failing_ones_lands(world, place):
+    world.add("a", SOURCE + rows(*["bad"] * 200, "good"), sends("v"))
+    target = place("sqlite", "b", ["CREATE TABLE t (id {serial}, v TEXT)"], takes("v"))
+    poison(target, "NEW.v = 'bad'", POISONS[7][1])
+    world.settle()
+    assert (values(target), len(target.member.dead)) == (["good"], 200)
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_row_that_a_trigger_renumbers_is_followed_under_its_new_key(world, place, kind):
+    source = world.add("a", SOURCE + rows("ours"), sends("v"))
+    target = place(kind, "b", [SOURCE, rows("local")], takes("id v"))
+    poison(target, "1 = 1", "NEW.id := NEW.id + 100" if kind == "postgresql" else "SET NEW.id = NEW.id + 100")
+    world.settle()
+    source.edit("UPDATE t SET v = 'edited'")
+    world.settle()
+    assert target.execute("SELECT * FROM t ORDER BY id") == [(1, "local"), (101, "edited")]
+
+
+@pytest.mark.parametrize(
+    ("body", "dead"),
+    [("RETURN OLD", 1), ("NEW.v := replace(lower(NEW.v), ' ', '')", 0), ("IF NEW = OLD THEN RETURN NULL; END IF", 0)],
+)
+def test_an_update_that_a_trigger_undoes_is_dead_and_one_that_it_tidies_is_not(world, place, body, dead):
+    source = world.add(
+        "a", "CREATE TABLE t (id INT PRIMARY KEY, v, n); INSERT INTO t VALUES (1, 'ab', 1.251)", sends("v n")
+    )
+    target = place("postgresql", "b", ["CREATE TABLE t (id int PRIMARY KEY, v text, n numeric(5, 2))"], takes("id v n"))
+    trigger(target, "UPDATE", body)
+    world.settle()
+    for edit in "n = 1.252", "v = 'A B'", "v = 'other'":
+        source.edit(f"UPDATE t SET {edit}")
+        world.settle()
+    assert len(target.member.dead) == dead
+
+
+def as_new_role(target, toml, *grants):
+    role = f"role_{secrets.token_hex(4)}"
+    target.run(f"CREATE ROLE {role} LOGIN", *(f"GRANT {grant} TO {role}" for grant in grants))
+    target.member.configure(f'solution = "{target.url.replace("postgres@", f"{role}@")}"\n{toml}')
+
+
+def test_a_row_that_row_security_has_hidden_is_neither_doubled_nor_counted_as_deleted(world, place):
+    source = world.add("a", SOURCE + rows("a", "b"), sends("v"))
+    schema = [
+        "CREATE TABLE t (id {serial}, v text, hidden bool DEFAULT false)",
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY shown ON t USING (NOT hidden)",
+    ]
+    target = place("postgresql", "b", schema, "")
+    as_new_role(target, takes("v"), "ALL ON t, t_id_seq")
+    world.settle()
+    target.run("UPDATE t SET hidden = true")
+    source.edit("UPDATE t SET v = 'edited' WHERE id = 1; DELETE FROM t WHERE id = 2")
+    world.settle()
+    assert (values(target), len(target.member.held()), len(target.member.dead)) == (["a", "b"], 1, 1)
+
+
+@pytest.mark.parametrize("right", ["USAGE", "UPDATE"])
+def test_a_sequence_moves_with_either_right_even_behind_a_view_and_in_a_closed_schema(world, place, right):
+    world.add("a", SOURCE + rows("a", first=500), sends("v"))
+    schema = [
+        "CREATE SCHEMA closed",
+        "CREATE TABLE closed.base (id {serial}, v text)",
+        "CREATE VIEW t AS SELECT * FROM closed.base",
+    ]
+    target = place("postgresql", "b", schema, "")
+    as_new_role(target, takes("id v", more='key = "id"'), "ALL ON t", f"{right} ON closed.base_id_seq")
+    world.settle()
+    assert target.execute("INSERT INTO t (v) VALUES ('local') RETURNING id") == [(501,)]
+
+
+def test_a_triggers_own_conflict_clause_is_left_alone(world, place):
+    world.add("a", SOURCE + rows("x", "x", "x"), sends("v"))
+    schema = [
+        "CREATE TABLE t (id INT PRIMARY KEY ON CONFLICT REPLACE, v TEXT); CREATE TABLE tags (v TEXT PRIMARY KEY)",
+        "CREATE TRIGGER tag AFTER INSERT ON t BEGIN INSERT OR IGNORE INTO tags VALUES (NEW.v); END",
+        rows("local", first=3),
+    ]
+    target = place("sqlite", "b", schema, takes("id v"))
+    world.settle()
+    assert (values(target), len(target.member.dead)) == (["local", "x", "x"], 1)
+
+
+def test_a_null_does_not_become_the_present_time(world, place):
+    world.add("a", SOURCE + "INSERT INTO t VALUES (1, NULL)", sends("v"))
+    target = place("mariadb", "b", ["CREATE TABLE t (id INT PRIMARY KEY, v TIMESTAMP NOT NULL)"], takes("id v"))
+    world.settle()
+    assert (values(target), target.member.reasons[0][:16]) == ([], "rejected: t: v: ")
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])

@@ -6,6 +6,7 @@ from tests.agent.places import sends, takes
 
 # The type, a value as SQL, and its JSON in a ledger of format 1.
 FORMER = [
+    ("postgresql", "xml", """'<?xml version="1.0" encoding="UTF-8"?><a/>'""", '"<a/>"'),
     ("mariadb", "FLOAT", "12345.67", "12345.7"),
     ("mariadb", "TIME", "'-100:00:01'", '"-P4DT14401S"'),
     ("mariadb", "BIT(3)", "5", '{"$bytes":"BQ=="}'),
@@ -76,3 +77,17 @@ def test_resync_puts_right_what_was_stored_wrongly_in_a_two_way_table(world, pla
         site.member.engine.resync()
     world.settle()
     assert amounts(a, b) == [12345.67, 12345.67]
+
+
+def test_resync_fills_in_a_json_null_that_was_taken_for_a_blank(world, place):
+    a, b = (
+        place("postgresql", name, ["CREATE TABLE t (id int PRIMARY KEY, v jsonb)"], sends("v") + takes("id v"))
+        for name in "ab"
+    )
+    a.execute("INSERT INTO t VALUES (1, NULL)")
+    world.settle()
+    a.execute("UPDATE t SET v = 'null'")
+    downgrade(a.member, '{"id":1,"v":null}')
+    b.member.engine.resync()
+    world.settle()
+    assert b.execute("SELECT v::text FROM t") == [("null",)]

@@ -48,6 +48,41 @@ def test_a_column_that_is_widened_meanwhile_loses_nothing(world, place, kind, be
     assert (str(b.execute("SELECT v FROM t WHERE id = 0")[0][0]), b.member.dead) == (new, [])
 
 
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+@pytest.mark.parametrize("more", ["", "append_only = true"])
+def test_a_change_of_type_is_no_edit_and_makes_no_twin(world, place, kind, more):
+    a = place(kind, "a", [TABLE.format("DATE"), "INSERT INTO t VALUES (1, '2024-03-04')"], sends("v", more=more))
+    b = world.add("b", "CREATE TABLE t (n INTEGER PRIMARY KEY, v TEXT)", takes("v"))
+    world.settle()
+    altered(a, "TIMESTAMP" if kind == "postgresql" else "DATETIME")
+    a.run(f"ALTER TABLE t {'MODIFY id' if kind == 'mariadb' else 'ALTER id TYPE'} DECIMAL(12, 2)")
+    world.settle()
+    assert (world.traffic, a.member.held()) == (1, [])
+    b.engine.resync()
+    world.settle()
+    assert b.query("SELECT * FROM t") == [(1, "2024-03-04T00:00:00")]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_triggers_follow_the_table_that_takes_their_tables_name(world, place, kind):
+    a = place(kind, "a", [TABLE.format("INT")], sends("v", more='capture = "triggers"'))
+    world.settle()
+    a.run("ALTER TABLE t RENAME TO former", "CREATE TABLE t (id INT, v INT, CONSTRAINT other PRIMARY KEY (id))")
+    world.settle()
+    a.run("INSERT INTO t VALUES (1, 1)")
+    world.settle()
+    assert world.traffic == 1
+
+
+def test_values_that_alter_table_rewrites_are_seen_behind_triggers(world, place):
+    schema = [TABLE.format("INT"), "INSERT INTO t VALUES (1, 150)"]
+    a = place("postgresql", "a", schema, sends("v", more='capture = "triggers"'))
+    world.settle()
+    a.run("ALTER TABLE t ALTER v TYPE numeric USING v / 100.0")
+    world.settle()
+    assert [body["v"] for body in world.bodies("t")] == [150, 1.5]
+
+
 def look_despite_stops(member):
     """The errors, with each table looked at on its own, as an agent's duties do."""
     errors = []

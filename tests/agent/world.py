@@ -69,7 +69,7 @@ class Member:
         self.engine = None
         self.skew = 0
         self.cursors, self.completed, self.discarded = Counter(), Counter(), Counter()
-        self.deferred, self.dead, self.memos = [], [], []
+        self.deferred, self.dead, self.notes = [], [], []
 
     def membership(self, domain):
         return DOMAIN, self.name
@@ -150,9 +150,9 @@ class Member:
 
     def send(self):
         engine, steps = self.engine, self._greet()
-        memos, self.memos = self.memos, []
-        for memo in memos:
-            engine.hear(memo)
+        notes, self.notes = self.notes, []
+        for note in notes:
+            engine.hear(note)
         deque(engine.republish(), maxlen=0)
         while shipment := engine.ledger.outbox.first(DOMAIN):
             letters = [
@@ -161,11 +161,11 @@ class Member:
             self.world.topics.setdefault(shipment.route.topic, []).extend(letters)
             engine.ledger.outbox.confirm(shipment)
             steps += 1
-        for memo in engine.notes_due(DOMAIN):
-            self.world.members[memo.peer].memos.append(PeerNote(DOMAIN, memo.topic, self.name, memo.kind, memo.body))
-            engine.note_sent(memo)
+        for note in engine.notes_due(DOMAIN):
+            self.world.members[note.peer].notes.append(PeerNote(DOMAIN, note.topic, self.name, note.kind, note.body))
+            engine.note_sent(note)
             steps += 1
-        return steps + len(memos)
+        return steps + len(notes)
 
     def receive(self, only=None, most=None):
         steps = self._greet()

@@ -58,8 +58,8 @@ def test_dead_letters_behind_a_stopped_broker_are_not_said_to_be_none(site, make
     assert "No dead letters." not in said
 
 
-def test_an_agent_that_keeps_failing_on_a_lost_column_is_one_fault(site):
+def test_a_block_that_has_lost_its_column_is_one_fault(site):
     with_crm(site, broker("hq") + CRM).run()
     site.edit("crm.db", "ALTER TABLE customers RENAME COLUMN name TO title")
-    wait_until(lambda: "keeps trying" in site.node("status", "crm", status=None).stdout)
+    wait_until(lambda: "has no column 'name'" in site.node("status", "crm", status=None).stdout)
     assert [fault["code"] for fault in faults(site, status=2)] == ["missing-column"]

@@ -148,7 +148,7 @@ def test_a14_a_column_renamed_under_a_running_agent_is_named(site, start):
     launcher = site.run()
     wait_until(lambda: in_step(site))
     site.edit("crm.db", "ALTER TABLE people RENAME email TO mail")
-    launcher.wait_for("agent.crm.publish[1].fields: the table people has no column 'email'; did you mean 'mail'?")
+    launcher.wait_for("crm: capturing people: publish[1].fields: the table people has no column 'email'; did you mean")
 
 
 def test_a6_a_first_load_survives_kills_without_twins(site, start):

@@ -31,6 +31,8 @@ class Context:
         self.tables: list[Tracked] = []
         self.writes = 0
         """Counts the batches that the solution has taken."""
+        self.failed_alone: set[str] = set()
+        """The ids of the messages that were last tried one by one, when the solution took none."""
         self.incarnation = f"{ledger.counter.value}-{os.urandom(3).hex()}"
         self.database = ledger.state.database_epoch.get()
         """0, or the counter at which the solution was last declared replaced."""

@@ -5,6 +5,7 @@ import pytest
 from tests.agent.test_searches import FAMILIES, connect, scans  # noqa: F401 - fixtures
 from tests.agent.world import publishes, receives
 from zspa import Rejected
+from zspa.agent.connectors.base import Stale
 from zspa.agent.connectors.sql import differences
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.model.tables import Children, Selection
@@ -279,6 +280,8 @@ def test_triggers_fail_no_write_and_miss_none_once_the_key_is_widened(place, con
     mark = connector.changes(FAMILIES, None).mark
     erp.run("ALTER TABLE people ALTER id TYPE BIGINT", "ALTER TABLE notes ALTER person TYPE BIGINT")
     erp.run(f"INSERT INTO people (id) VALUES ({wide})")
+    with pytest.raises(Stale):
+        connector.changes(FAMILIES, mark)
     everywhere = connector.changes(FAMILIES, mark)
     erp.run(f"INSERT INTO notes (person) VALUES ({wide})")
     assert everywhere.keys is None and connector.changes(FAMILIES, everywhere.mark).keys == [(wide,)]

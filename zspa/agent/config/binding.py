@@ -13,7 +13,7 @@ from zspa.agent.mapping.convert import converter
 from zspa.agent.mapping.expressions import Expression, Scope
 from zspa.agent.mapping.map import RowMap
 from zspa.agent.mapping.schemas import load_schema
-from zspa.agent.mapping.times import zone_named
+from zspa.agent.mapping.times import name_of_zone, zone_named
 from zspa.agent.model.tables import Children, Column, Selection, Table
 from zspa.errors import Invalid
 from zspa.kinds.mistakes import Key, WrongSetting, spell, suggest
@@ -129,6 +129,7 @@ class Binder:
         tables = [self._table, *tracked.child_tables.values()]
         tracked.is_transactional = self._connector.transactional and all(table.transactional for table in tables)
         tracked.inflows = [self._inflow(at, block, tracked) for at, block in receives.items()]
+        tracked.time_zone = self._settings.time_zone or (_own_zone(tracked) if tracked.is_two_way else "")
         return tracked
 
     def _describe(self, at: Key, name: str) -> Table:
@@ -219,3 +220,10 @@ class Binder:
 def _columns_read(outflow: Outflow) -> list[str]:
     consulted = [field for one in (outflow.where, outflow.topic_by) if one for field in one.fields]
     return [column for column in (*outflow.block.fields, *consulted) if column not in outflow.block.children]
+
+
+def _own_zone(table: Tracked) -> str:
+    """What comes back to a plain column is converted in its database's zone, so it must leave in that zone too."""
+    columns = [table.described.columns.get(name, Column()) for name in table.exported]
+    zones = [column.zone for column in columns if column.kind == "datetime" and not column.zoned]
+    return name_of_zone(zones[0]) if zones and zones[0] else ""

@@ -109,6 +109,8 @@ class Tracked:
         self.fingerprint: object = None
         """Of the last listing, while that still holds."""
         self.is_transactional = False
+        self.time_zone = ""
+        """The zone that receivers are told for its times that have none."""
         self.stoppages: list[Stoppage] = []
         """Unless the whole table `is_stopped`, these blocks are not among its outflows and inflows."""
         self.is_stopped = False

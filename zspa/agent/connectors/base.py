@@ -93,7 +93,7 @@ class Connector(ABC):
     exact_listings: ClassVar[bool] = False
     """Whether a listing that ends without an error is surely whole. If not, fewer deletes count as a mass delete."""
     enforces_keys: ClassVar[bool] = True
-    """Whether no two rows share the key that `describe` gives. If not, new rows wait for the end of the listing."""
+    """Whether no two rows share the key that `describe` gives. If not, new rows wait for a listing's end."""
     is_export: ClassVar[bool] = False
     """Whether a table is a file that is listed in one piece, and in which `find` takes `1.0` and `1` for one key."""
     takes_children: ClassVar[bool] = False

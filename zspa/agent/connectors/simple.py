@@ -43,12 +43,12 @@ class SimpleConnector(Connector):
 
     def pages(self, selection: Selection) -> Iterator[list[Row]]:
         rows = iter(self.rows(selection.table, selection.columns))
-        while page := [_chosen(selection, row) for row in islice(rows, PAGE_ROWS)]:
+        while page := [_chosen(selection, row or {}) for row in islice(rows, PAGE_ROWS)]:
             yield page
 
     def find(self, selection: Selection, columns: tuple[str, ...], wanted: Sequence[Key]) -> list[Row]:
         rows = self.search(selection.table, selection.columns, [_named(columns, values) for values in wanted])
-        return [_chosen(selection, row) for row in filter(having(columns, wanted), rows)]
+        return [_chosen(selection, row) for row in filter(having(columns, wanted), filter(None, rows))]
 
     def add_rows(self, selection: Selection, rows: Sequence[Row], tokens: Sequence[str]) -> list[Key]:
         with self._writing():

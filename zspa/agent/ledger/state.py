@@ -132,6 +132,8 @@ class State:
         """The last record at the last listing, and the records that we added outside the listing's filter."""
         self.often_rewritten = Facts[TableNumber, bool](database, "rewrites", bool, bool)
         """A person has said that a change to most of this table was no replacement."""
+        self.column_types = Facts[TableNumber, dict[str, str]](database, "types", dict[str, str], dict)
+        """The declared types in which the table's values are spelled."""
         self.needs_respelling = Facts[TableNumber, bool](database, "respell", bool, bool)
 
         # What is to be published again.

@@ -68,6 +68,10 @@ def to_integer(value: Any) -> int:
     number = to_decimal(value)
     if number != int(number):
         raise ValueError
+    _, digits, exponent = number.as_tuple()
+    if len(digits) > DOUBLE_DIGITS and int(exponent) > 0 and Decimal(repr(float(number))) == number:
+        # It is spelled as a float is, such as 4.611686018427388e18. The float itself has the digits that are left out.
+        return int(float(number))
     return int(number)
 
 

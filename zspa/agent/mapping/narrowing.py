@@ -8,6 +8,7 @@ from typing import Any
 
 from zspa.agent.mapping.convert import MAX_DIGITS
 from zspa.agent.model.tables import Column, Row, Table
+from zspa.agent.model.values import same
 
 _NUMBERS = ("integer", "decimal", "float")
 _TIMES = ("time", "datetime")
@@ -26,13 +27,28 @@ class Rounding:
         }
         self._children = {name: Rounding(child, {}) for name, child in children.items()}
 
-    def columns_in(self, values: Row) -> list[str]:
-        """Those whose values have more digits than their declared scale."""
-        rounded = [name for name, scale in self._scales.items() if _exceeds(values.get(name), scale)]
+    def columns_in(self, values: Row, stored: Row) -> list[str]:
+        """Those whose values have more digits than their declared scale. `stored` is the row as it was read back."""
+        rounded = [
+            name
+            for name, scale in self._scales.items()
+            if _exceeds(value := values.get(name), scale) or _is_cut_interval(value, stored.get(name, value))
+        ]
         for name, rounding in self._children.items():
-            columns = [column for child in values.get(name, ()) for column in rounding.columns_in(child)]
+            columns = [column for child in values.get(name, ()) for column in rounding.columns_in(child, {})]
             rounded += [f"{name}.{column}" for column in dict.fromkeys(columns)]
         return rounded
+
+
+def is_as_written(column: Column, written: Any, stored: Any) -> bool:
+    """Whether `stored` is `written`, but for the rounding to the column's scale."""
+    if same(written, stored):
+        return True
+    if column.scale is None or type(written) is not type(stored) or not _exceeds(written, column.scale):
+        return False
+    if isinstance(written, datetime):
+        return bool(abs((written - stored).total_seconds()) <= 10.0**-column.scale)
+    return isinstance(written, Decimal | float) and bool(abs(written - stored) <= Decimal(1).scaleb(-column.scale))
 
 
 def _exceeds(value: Any, scale: int) -> bool:
@@ -45,6 +61,11 @@ def _exceeds(value: Any, scale: int) -> bool:
         # An interval, or a time that Python has no value for.
         return ("S" in value or ":" in value) and any(len(part) > scale for part in _FRACTION_OF_SECONDS.findall(value))
     return isinstance(value, list) and any(_exceeds(element, scale) for element in value)
+
+
+def _is_cut_interval(written: Any, stored: Any) -> bool:
+    """A column such as `interval day` drops whole fields. PostgreSQL spells equal intervals alike."""
+    return isinstance(written, str) and written.startswith("P") and written != stored
 
 
 def what_is_lost(source: Column, target: Column) -> str | None:

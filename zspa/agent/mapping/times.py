@@ -54,6 +54,11 @@ def zone_of_server(name: str, ask_offsets: Callable[[], Sequence[int]]) -> tzinf
     return candidates[0]
 
 
+def name_of_zone(zone: tzinfo) -> str:
+    """Its IANA name, or else its offset, such as +0700."""
+    return zone.key if isinstance(zone, ZoneInfo) else f"{datetime.now(zone):%z}"
+
+
 def with_zone(local: datetime, zone: tzinfo) -> datetime:
     """Where the clocks change, a local time has two readings. This takes the later one, as PostgreSQL does."""
     offset = min(local.replace(tzinfo=zone, fold=fold).utcoffset() or timedelta() for fold in (0, 1))
@@ -67,7 +72,10 @@ def in_senders_zone(value: Any, zone: str) -> Any:
         with suppress(ValueError):
             moment = datetime.fromisoformat(value)
     is_local = isinstance(moment, datetime) and moment.tzinfo is None
-    return with_zone(moment, zone_named(zone)) if is_local else value
+    if not is_local:
+        return value
+    is_offset = zone.startswith(("+", "-"))
+    return with_zone(moment, (datetime.strptime(zone, "%z").tzinfo or UTC) if is_offset else zone_named(zone))
 
 
 def is_far_date(text: str, *, checks_days: bool) -> bool:

@@ -67,7 +67,7 @@ class Change(msgspec.Struct, omit_defaults=True, gc=False):
     """The sender may have forgotten that it had this record from somebody else."""
     exact: tuple[Annotation, ...] = ()
     time_zone: str = ""
-    """That of its times which have none, if the sender's file names one."""
+    """That of its times which have none, if the sender's file names one, or its table is in two-way sync."""
 
 
 def with_change(fields: bytes, change: Change) -> bytes:

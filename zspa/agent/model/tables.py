@@ -85,6 +85,10 @@ class Table(msgspec.Struct, frozen=True):
     is_view: bool = False
     transactional: bool = True
     """False for one that a rollback does not undo, in a solution that has transactions otherwise."""
+    has_triggers: bool = False
+    """The solution's own triggers may change or undo what is written."""
+    hides_rows: bool = False
+    """A row that cannot be found may be there all the same, as under row security."""
 
 
 class Children(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from itertools import compress
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 
@@ -33,7 +33,15 @@ _FRACTIONS = frozenset({float, Decimal})
 _RESERVED = re.compile("[%,/#\n\0]")
 """In ids, in the journal, and for SQLite's JSON functions."""
 
-encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+
+def _own_text(value: object) -> str:
+    """For a type that JSON lacks, such as an IP address."""
+    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+        raise TypeError(f"a {type(value).__name__} has no text of its own")
+    return str(value)
+
+
+encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_own_text).encode
 """For values that have been through `jsonable`."""
 parse_json = msgspec.json.Decoder(float_hook=Decimal).decode
 """Reads JSON and leaves markers as they are, so the values stay fit for `encode`."""
@@ -56,7 +64,6 @@ class Exact(msgspec.Struct, frozen=True, rename={"type": EXACT_MARKER}):
         return dict(self.value) if self.type == OBJECT else self.value
 
 
-JSON_NULL: Final = Exact(JSON, "null")
 _NEEDS_A_LOOK = frozenset({bytes, bytearray, memoryview, list, tuple, dict, Exact})
 
 

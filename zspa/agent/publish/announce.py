@@ -162,7 +162,7 @@ class Announcer:
             via,
             self._table.append_only,
             self.unsure,
-            time_zone=context.settings.time_zone or "",
+            time_zone=self._table.time_zone,
         )
         if len(self._outlets) > 1:
             change.aliases += tuple([name for name in own_names(context, self._table, record) if name != change.id])

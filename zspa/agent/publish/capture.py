@@ -121,8 +121,12 @@ class Capture:
         return [one for one in examined if isinstance(one, Listed)]
 
     def _has_unique_keys(self) -> bool:
-        own_key = self._table.described.key
-        return self._context.connector.enforces_keys and bool(own_key) and set(own_key) <= set(self._table.watched.key)
+        """Whether new rows can be announced as they come."""
+        own_key, connector = self._table.described.key, self._context.connector
+        # A first load that takes long should not keep all its records back, so there a solution's word is taken.
+        is_first_load = not (connector.is_export or self._ledger.records.any_in(self._table.number))
+        is_trusted = connector.enforces_keys or is_first_load
+        return is_trusted and bool(own_key) and set(own_key) <= set(self._table.watched.key)
 
     def _list_as_it_comes(self) -> Iterator[int]:
         for count, entries in self._pages(ticking=not self._everything):

@@ -1,15 +1,17 @@
 """Writes a batch of messages to the solution in one transaction, and notes the result in the ledger."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from zspa.agent.config.flows import Inflow
 from zspa.agent.connectors.base import Accepted, Faulted, NotTaken, Premature, Rejected, Uncertain
 from zspa.agent.context import Context
 from zspa.agent.ledger.state import Intent, Probe
+from zspa.agent.mapping.narrowing import is_as_written
 from zspa.agent.model.messages import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Disposition, outcome_of
 from zspa.agent.model.record import Entry
-from zspa.agent.model.tables import Key, Row
-from zspa.agent.model.values import key_texts, same, to_stored
+from zspa.agent.model.tables import Column, Key, Row
+from zspa.agent.model.values import key_texts, loosely, same, to_stored
 from zspa.agent.publish.edits import Edits
 from zspa.agent.receive import intent
 from zspa.agent.receive.decide import Decider, Step
@@ -18,7 +20,7 @@ from zspa.agent.receive.identify import UNCERTAIN_ADD, Identifier, Ruling, attem
 from zspa.agent.receive.links import Linker, Links
 from zspa.agent.receive.merge import LocalSolution
 from zspa.agent.receive.recording import Recorder
-from zspa.agent.receive.retries import Retries, by_record
+from zspa.agent.receive.retries import Retries
 from zspa.errors import ConfigError, Unreachable
 
 
@@ -35,8 +37,7 @@ def apply(
 
     while arrivals:
         if inflow.table.is_transactional:
-            for batch in by_record(arrivals):
-                outcomes |= together(context, inflow.table, batch, sift)
+            outcomes |= together(context, inflow, arrivals, sift)
         else:
             outcomes |= one_by_one(context, inflow.table, arrivals, sift)
         begun.update([arrival.position for arrival in arrivals if outcomes[arrival.position] is PARTLY_APPLIED])
@@ -133,9 +134,24 @@ class Batch:
             raise Rejected(f"the row would have no key; have `map` fill {', '.join(selection.key)}")
         if keys:
             self._read_back([step for step, _, _ in updates] + adds, keys)
+        if self._table.described.has_triggers:
+            for step, row, values in updates:
+                self._refuse_undone(row, values, step.after or {})
         if not (self._table.is_transactional or self._table.described.recycles_keys):
             for step in adds:
                 self._refuse_row_of_another(step)
+
+    def _refuse_undone(self, before: Row, values: Row, after: Row) -> None:
+        """A trigger may put the old values back. One that only tidies the new ones into the old has done no harm."""
+        columns = self._table.described.columns
+        if not all(same(before.get(name), after.get(name)) for name in values):
+            return
+        for name, value in values.items():
+            # The server may spell a value of any other kind in its own way.
+            column = columns.get(name, Column())
+            is_comparable = column.kind not in ("any", "json", "bytes")
+            if is_comparable and not is_as_written(column, value, after[name]) and _bare(value) != _bare(after[name]):
+                raise Rejected(f"{name}: the update had no effect; a trigger has put the old value back")
 
     def _refuse_row_of_another(self, step: Step) -> None:
         """Some APIs answer an add with a record that they have already, such as the one with that email address."""
@@ -225,3 +241,8 @@ class Batch:
         ]
         added = [step.arrival.change.id for step in writes if step.action == "add"]
         return Intent(self._table.number, self._entry, probes, added)
+
+
+def _bare(value: Any) -> Any:
+    """Text without what triggers commonly tidy: case, accents, spaces and punctuation."""
+    return loosely(("".join(filter(str.isalnum, value)),)) if isinstance(value, str) else value

@@ -1,28 +1,30 @@
 """Tells a record that makes the solution fail from a solution that fails at everything, by trying other records.
 
 A failure that may be either is `Faulted`. It counts as an outage, for which the agent waits, until the solution has
-taken another record since. A record that then fails again and again is at fault, and becomes a dead letter.
+taken another write since. A record that then fails again and again is at fault, and becomes a dead letter.
 """
 
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from zspa.agent.config.flows import Tracked
-from zspa.agent.connectors.base import Faulted
+from zspa.agent.config.flows import Inflow, Tracked
+from zspa.agent.connectors.base import Faulted, Rejected
 from zspa.agent.context import Context
 from zspa.agent.model.messages import Arrival, Disposition
+from zspa.agent.model.tables import Row
 from zspa.agent.receive import intent
+from zspa.agent.receive.retries import by_record
 
 FURTHER_TRIES = 4
 MOST_FAILURES = 16
-"""So many records fail alone, with none taken, before the rest of their batch is spared."""
+"""Once so many records have failed alone, with none taken, the rest of their batch is spared."""
 
 Attempt = Callable[[list[Arrival]], dict[int, Disposition]]
 
 
-def together(context: Context, table: Tracked, arrivals: list[Arrival], attempt: Attempt) -> dict[int, Disposition]:
-    """For a table with transactions. No two of `arrivals` are about the same record."""
+def together(context: Context, inflow: Inflow, arrivals: list[Arrival], attempt: Attempt) -> dict[int, Disposition]:
+    """For a table with transactions."""
 
     def recovering(batch: list[Arrival]) -> dict[int, Disposition]:
         try:
@@ -32,33 +34,83 @@ def together(context: Context, table: Tracked, arrivals: list[Arrival], attempt:
             intent.recover(context)
             raise
 
-    # Most such faults pass at once, as a deadlock does.
-    with suppress(Faulted):
-        return recovering(arrivals)
-    try:
-        return recovering(arrivals)
-    except Faulted as fault:
-        outcomes = _until_one_is_taken(context, arrivals, recovering, fault)
-    rest = [arrival for arrival in arrivals if arrival.position not in outcomes]
-    return outcomes | _halving(context, table, rest, recovering)
-
-
-def _until_one_is_taken(
-    context: Context, arrivals: list[Arrival], attempt: Attempt, fault: Faulted
-) -> dict[int, Disposition]:
-    """Tries records alone, and raises `fault` if none is taken. They are drawn by chance, as bad ones come in runs."""
     outcomes: dict[int, Disposition] = {}
-    failures, writes = 0, context.writes
+    failed: list[list[Arrival]] = []
+    outage, writes = None, context.writes
+    # A record's later message is tried even after its earlier one has failed, since it may be the correction.
+    for batch in by_record(arrivals):
+        try:
+            outcomes |= recovering(batch)
+        except Faulted as fault:
+            if not failed:
+                outage, writes = fault, context.writes
+            failed.append(batch)
+    if outage and context.writes == writes:
+        outcomes |= _rule_out_outage(context, inflow, [one for batch in failed for one in batch], recovering, outage)
+    for batch in failed:
+        outcomes |= _halving(context, inflow.table, [one for one in batch if one.position not in outcomes], recovering)
+    return outcomes
+
+
+def _rule_out_outage(
+    context: Context, inflow: Inflow, arrivals: list[Arrival], attempt: Attempt, outage: Faulted
+) -> dict[int, Disposition]:
+    """Raises `outage` unless the solution takes some write. Returns what became of the records that it tried."""
+    known_row = _known_row(context, inflow.table)
+    if known_row and _takes_again(context, inflow, known_row, arrivals):
+        return {}
+    # In a first load only the other records can tell, and bad ones come in runs. So each gets one try of its own.
+    has_untried = not known_row and not context.failed_alone.issuperset(one.message.id for one in arrivals)
+    outcomes: dict[int, Disposition] = {}
+    failures, writes = set[str](), context.writes
     for arrival in random.sample(arrivals, len(arrivals)):
+        if len(failures) >= MOST_FAILURES and (not has_untried or arrival.message.id in context.failed_alone):
+            continue
         try:
             outcomes |= attempt([arrival])
         except Faulted:
-            failures += 1
-        if context.writes != writes or failures == MOST_FAILURES:
-            break
-    if failures and context.writes == writes:
-        raise fault
-    return outcomes
+            failures.add(arrival.message.id)
+        if context.writes != writes:
+            return outcomes
+    if not failures:
+        return outcomes
+    context.failed_alone = failures | context.failed_alone.intersection(one.message.id for one in arrivals)
+    raise outage
+
+
+def _known_row(context: Context, table: Tracked) -> Row | None:
+    """One that the solution has taken before."""
+    if not (record := context.ledger.records.newest_with_row(table.number)):
+        return None
+    with context.connector.transaction():
+        return next(iter(context.connector.find(table.selection, table.selection.key, [record.key_values()])), None)
+
+
+class _Rehearsed(Exception):
+    """Rolls a transaction back."""
+
+
+def _takes_again(context: Context, inflow: Inflow, row: Row, arrivals: list[Arrival]) -> bool:
+    """Does with a known row what the failing messages may ask for, and rolls that back."""
+    connector, selection, block = context.connector, inflow.table.selection, inflow.block
+    key = selection.key_of(row)
+    values = {column: row[column] for column in (*block.map, *block.defaults)}
+    updated = {column: row[column] for column in block.map if column not in (*block.add_only, *selection.key)}
+    has_deletes, has_others = any(one.is_delete for one in arrivals), not all(one.is_delete for one in arrivals)
+    writes: list[tuple[bool, Callable[[], object]]] = [
+        (has_others and "add" in block.allow, lambda: connector.add_rows(selection, [values], ["rehearsal"])),
+        (has_others and "update" in block.allow, lambda: connector.update_rows(selection, [(key, updated)])),
+        (has_deletes and "delete" in block.allow, lambda: connector.delete_rows(selection, [key])),
+    ]
+    for write in [write for is_needed, write in writes if is_needed]:
+        try:
+            # A refusal, such as that of a second row with this key, comes from a solution that works.
+            with suppress(_Rehearsed, Rejected), connector.transaction():
+                write()
+                raise _Rehearsed
+        except Faulted:
+            return False
+    return True
 
 
 def _halving(context: Context, table: Tracked, arrivals: list[Arrival], attempt: Attempt) -> dict[int, Disposition]:

@@ -110,6 +110,17 @@ class Identifier:
             (step.record, step.row), *step.twins = sorted(pairs, key=lambda pair: pair[1] is None)
             if self._table.described.recycles_keys and not self._edits:
                 attempt(step, self._refuse_reused_row)
+            if self._table.described.hides_rows and not self._edits:
+                attempt(step, self._refuse_hidden_row)
+
+    def _refuse_hidden_row(self, step: Step) -> None:
+        """Deleting it would only seem to work, and adding it again might make a twin."""
+        record = step.record
+        is_news = record is not None and (step.arrival.is_delete or not covers(record.edits, step.arrival.edits))
+        if record and record.alive and not record.displaced and not step.row and is_news:
+            text = f"row {record.key} of {self._table.name} has been deleted, or row security hides it"
+            fate = Disposition("dead", "rejected", text) if step.arrival.is_delete else None
+            raise Declined(fate or Disposition("held", UNCERTAIN_ADD, text))
 
     def _keys_of(self, rows: list[Row]) -> list[str]:
         """Raises `Rejected` where they do not tell the rows apart, since a write would then hit the wrong one."""

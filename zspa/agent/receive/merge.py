@@ -48,7 +48,7 @@ def merge(
         theirs = target.version(change)
         mine = record.version_of(column) if column in published or column in received else None
         again = change.action == "resync" and column not in published and _is_current(change, target, mine, theirs)
-        if column in published and mine == theirs and _is_authors_word(change, theirs, us):
+        if column in published and mine == theirs and _is_correction(change, theirs, row.get(column), us):
             # The same version with another value: it was stored wrongly, as when an earlier release rounded it.
             value = value_of(target)
             is_default = value is None and column in inflow.defaults
@@ -74,9 +74,13 @@ def merge(
     return result
 
 
-def _is_authors_word(change: Change, theirs: Version, us: LocalSolution) -> bool:
-    """Whether a value comes, in answer to a person's `resync`, from the solution in which it was entered."""
-    return us.is_correcting and change.action == "resync" and author(theirs) == solution_of(change.id)
+def _is_correction(change: Change, theirs: Version, ours: Any, us: LocalSolution) -> bool:
+    """Whether a value answers a person's `resync`, and comes from the solution in which it was entered.
+
+    A value that was taken for a blank, as JSON's null once was, has no author. It may still fill a null.
+    """
+    is_original = author(theirs) == solution_of(change.id) if theirs else ours is None
+    return us.is_correcting and change.action == "resync" and is_original
 
 
 def _is_current(change: Change, target: Target, mine: Version | None, theirs: Version) -> bool:

@@ -81,7 +81,7 @@ class Recorder:
             record.bury()
         elif row:
             self._remember(step, record, row)
-        if step.values and (rounded := self._rounding.columns_in(step.values)):
+        if step.values and (rounded := self._rounding.columns_in(step.values, step.after or {})):
             self._entry.log(self._table.number, "rounded", ", ".join(rounded), record.key)
         if step.action or step.is_matched:
             self._applied[step.action or "link", step.arrival.sender].append(record.key)

@@ -1,28 +1,42 @@
-"""Brings the values in a ledger of format 1 up to date, once for each table.
+"""Follows a change in how a table's values are spelled, so that it is not taken for an edit of every row.
 
-That format has the drivers' values: a FLOAT with six digits, or JSON's null as SQL's. Compared with the exact value,
-each would look like an edit, and overwrite what somebody else has changed since. So wherever the ledger has the former
-spelling of what a row holds now, it gets the new spelling in the same version, and nothing is published. Any other
-difference is a real edit, which capture finds as usual.
+Such an edit would overwrite what somebody else has changed since, and a key in a new spelling would make a twin. So
+wherever the ledger has the former spelling of what a row holds now, it gets the new spelling in the same version, and
+nothing is published. Any other difference is a real edit, which capture finds as usual.
+
+There are two causes. A ledger of format 1 has the drivers' values, such as a FLOAT with six digits, or JSON's null as
+SQL's. And a column may get another type, so that a date becomes a midnight, or the key 1 becomes 1.00.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from zspa.agent.config.flows import Tracked
 from zspa.agent.context import Context
+from zspa.agent.mapping.convert import converter
 from zspa.agent.model.record import Entry, Record
-from zspa.agent.model.tables import Row, Unreadable
-from zspa.agent.model.values import encode, equal, jsonable, key_text, parse_json, to_json, to_stored
+from zspa.agent.model.tables import Key, Row, Unreadable
+from zspa.agent.model.values import decode, encode, equal, jsonable, key_text, parse_json, same, to_json, to_stored
 from zspa.agent.publish.announce import own_names
+from zspa.errors import Invalid
 
 Spellings = Mapping[str, Callable[[Any], Any]]
 
 
 def respell(context: Context, table: Tracked) -> Iterator[int]:
     """Yields after each page. If it is cut short it starts anew, which does no harm."""
+    if not table.is_stopped:
+        yield from _after_upgrade(context, table)
+        yield from _after_change_of_type(context, table)
+
+
+def _after_upgrade(context: Context, table: Tracked) -> Iterator[int]:
     ledger, fact, selection = context.ledger, context.ledger.state.needs_respelling[table.number], table.selection
-    if table.is_stopped or not fact.get():
+    if not fact.get():
         return
     spellings = context.connector.former_spellings(selection)
     for page in context.connector.pages(selection) if spellings and ledger.records.living(table.number) else ():
@@ -32,7 +46,7 @@ def respell(context: Context, table: Tracked) -> Iterator[int]:
         records, entry = ledger.records.keyed(table.number, keys), Entry()
         for key, (row, former) in zip(keys, pairs, strict=True):
             if (record := records.get(key)) and record.alive:
-                _respell(context, table, entry, record, row, former)
+                _respell(context, table, entry, record, row, partial(_is_former, former))
         if entry.records:
             ledger.write(entry)
         yield 0
@@ -53,13 +67,55 @@ def _former(row: Row, spellings: Spellings) -> Row:
     return former
 
 
-def _respell(context: Context, table: Tracked, entry: Entry, record: Record, row: Row, former: Row) -> None:
+def _is_former(former: Row, name: str, stored: Any) -> bool:
+    return name in former and equal(stored, parse_json(to_json(former[name])))
+
+
+def _after_change_of_type(context: Context, table: Tracked) -> Iterator[int]:
+    ledger, selection, columns = context.ledger, table.selection, table.described.columns
+    fact = ledger.state.column_types[table.number]
+    before, now = fact.get(), {name: columns[name].declared for name in selection.columns if name in columns}
+    if before == now:
+        return
+    casts = {name: converter(columns[name]) for name, declared in now.items() if before.get(name, declared) != declared}
+
+    for page in ledger.records.pages(table.number) if casts else ():
+        entry, records = Entry(), {}
+        for record in page:
+            if record.alive and not record.displaced:
+                with suppress(Invalid):
+                    pairs = zip(selection.key, record.key_values(), strict=True)
+                    key = tuple(casts[name](part) if name in casts else part for name, part in pairs)
+                    records[_by_value(key)] = record, key
+        for row in context.connector.find(selection, selection.key, [key for _, key in records.values()]):
+            if found := records.get(_by_value(selection.key_of(row))):
+                _respell(context, table, entry, found[0], row, partial(_is_cast, casts, row))
+        ledger.write(entry)
+        yield 0
+    fact.set(now)
+
+
+def _by_value(key: Key) -> str:
+    """The same for 1 and 1.00, and for a date and its text."""
+    parts = decode(to_stored(key))
+    return key_text(tuple(Fraction(part) if isinstance(part, int | Decimal) else part for part in parts))
+
+
+def _is_cast(casts: Spellings, row: Row, name: str, stored: Any) -> bool:
+    """Whether the row has what the change of type would make of the ledger's value."""
+    with suppress(Invalid):
+        return name in casts and same(casts[name](decode(encode(stored))), row[name])
+    return False
+
+
+def _respell(
+    context: Context, table: Tracked, entry: Entry, record: Record, row: Row, is_former: Callable[[str, Any], bool]
+) -> None:
+    """`is_former` takes a field's name and its value in the ledger, and says whether that is the row's, respelled."""
+
     def updated(stored: bytes) -> bytes:
         values = parse_json(stored)
-        for name, old in former.items():
-            if name in values and equal(values[name], parse_json(to_json(old))):
-                values[name] = jsonable(row[name])
-        return encode(values)
+        return encode({name: jsonable(row[name]) if is_former(name, old) else old for name, old in values.items()})
 
     record.seen, record.received = updated(record.seen), updated(record.received)
     key = table.selection.key_of(row)

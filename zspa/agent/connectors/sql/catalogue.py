@@ -69,7 +69,8 @@ class Catalogue:
             with self._session.explained(about_no_record=True):
                 run(table.statements.touch())
                 if self._shape(run, table.schema, table.name) != table.shape:
-                    del self._tables[name]
+                    for altered in selection.tables:
+                        self._tables.pop(altered, None)
                     raise Stale(f"the table {name} has been altered")
             if query is None:
                 self._checked_in[name] = self._session.transactions
@@ -119,6 +120,8 @@ class Catalogue:
             foreign_keys=tuple(database.foreign_keys(connection, schema, name)),
             is_view=traits.is_view,
             transactional=traits.transactional,
+            has_triggers=traits.has_triggers,
+            hides_rows=traits.hides_rows,
         )
         return SqlTable(
             schema,

@@ -134,8 +134,10 @@ class SqlExaminer(Examiner):
         types = self._tables[use.read.table].statements.types
         for sequence in filter(None, (types[column].sequence for column in use.added)):
             # The agent writes this column itself, and so must move the sequence past its values.
-            if not self._query("SELECT has_sequence_privilege(%s, 'UPDATE')", sequence)[0][0]:
-                yield self._grant(use, f"SELECT, UPDATE ON SEQUENCE {sequence}")
+            sql = "SELECT has_sequence_privilege(%s::oid, 'USAGE, UPDATE'), %s::oid::regclass::text"
+            [(may_move, name)] = self._query(sql, sequence, sequence)
+            if not may_move:
+                yield self._grant(use, f"SELECT, UPDATE ON SEQUENCE {name}")
         if use.triggers:
             installed, may_trigger, may_create, schema = self._query(_TRIGGER_RIGHTS, table, table)[0]
             if not (installed or may_trigger):

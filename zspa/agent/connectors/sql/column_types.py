@@ -29,6 +29,8 @@ class ColumnType(msgspec.Struct, frozen=True):
     sequence: str = ""
     """The sequence from which its default comes."""
     is_sortable: bool = True
+    replaces_null: bool = False
+    """The database would store something else for a null, without a word."""
 
 
 Types = Mapping[str, ColumnType]

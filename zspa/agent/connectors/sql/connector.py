@@ -15,7 +15,7 @@ from zspa.agent.connectors.sql.families import Families, Move, without_children
 from zspa.agent.connectors.sql.listing import SqlListing
 from zspa.agent.connectors.sql.rows import SqlRows
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.connectors.sql.triggers import change_log
+from zspa.agent.connectors.sql.triggers import Source, change_log, digest
 from zspa.agent.model.tables import Changes, Key, Row, Selection, Table
 from zspa.errors import ConfigError, Unreachable
 
@@ -146,18 +146,23 @@ class SqlConnector(Connector):
     def changes(self, selection: Selection, since: str | None) -> Changes:
         if self._log is None:
             return super().changes(selection, since)
-        watched = [(selection.table, selection.key, selection.columns)]
-        watched += [(children.table, children.on, children.on + children.columns) for children in selection.children]
-        sources = [(self._tables[name], key, columns) for name, key, columns in watched]
-        if any(table.described.is_view for table, _, _ in sources):
+        tables = [self._tables[name] for name in selection.tables]
+        if any(table.described.is_view for table in tables):
             raise ConfigError('capture = "triggers" cannot watch a view; remove the setting')
         idle = None if self._session.is_connected else self._database.idle_fingerprint(patient=False)
         if idle and since and self._quiet.get(selection.table) == (idle, since):
             return Changes([], since)
-        named = [(table.schema, table.name, key, columns) for table, key, columns in sources]
-        found = self._log.changes(selection.table, named, since)
+        self.check_columns(selection)
+        sources = [
+            Source(table.schema, table.name, key, tuple(table.described.columns[name].declared for name in key))
+            for table, key in zip(tables, [selection.key, *(one.on for one in selection.children)], strict=True)
+        ]
+        # ALTER TABLE can change values, and fires no trigger. So a mark holds only while the tables keep their shapes.
+        shapes = digest([table.shape for table in tables])
+        mark, _, earlier_shapes = (since or "").partition(" ")
+        found = self._log.changes(selection.table, sources, mark if earlier_shapes == shapes else None)
         self._quiet[selection.table] = (idle, since) if found.keys == [] else None
-        return found
+        return Changes(found.keys, f"{found.mark} {shapes}")
 
     def forget_changes(self, selection: Selection) -> None:
         if self._log:

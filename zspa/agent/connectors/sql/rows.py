@@ -14,6 +14,7 @@ from zspa.agent.connectors.sql.catalogue import SqlTable, named
 from zspa.agent.connectors.sql.search_copies import search_copies
 from zspa.agent.connectors.sql.session import Session
 from zspa.agent.connectors.sql.statements import Join, Statements
+from zspa.agent.mapping.narrowing import is_as_written
 from zspa.agent.model.tables import Columns, Key, Row
 from zspa.agent.model.values import key_text, same
 
@@ -55,7 +56,8 @@ class SqlRows:
             for columns, group in groupby(rows, tuple):
                 alike = list(group)
                 given = [[row.get(column) for row in alike] for column in key]
-                if is_for_copy or any(None in part for part in given):
+                self._refuse_replaced_nulls(table, columns, alike)
+                if is_for_copy or any(None in part for part in given) or (key and self._may_get_other_key(table)):
                     keys += self._insert_for_keys(table, columns, key, alike)
                 else:
                     self._insert_as_given(table, columns, counted_by, alike)
@@ -69,6 +71,7 @@ class SqlRows:
         with self._copies.following(table, by, len(updates)) as keys_now:
             for columns, group in groupby(updates, lambda update: tuple(update[1])):
                 keys, rows = zip(*group, strict=True)
+                self._refuse_replaced_nulls(table, columns, rows)
                 before = None if table.counts_rows else [self.find(table, columns, by, [key]) for key in keys]
                 values = [(*row.values(), *key) for row, key in zip(rows, keys, strict=True)]
                 parameters = table.statements.parameters(columns + by, values)
@@ -90,6 +93,16 @@ class SqlRows:
         if doubtful and self.find(table, by, by, doubtful):
             raise _ignored("delete")
 
+    def _may_get_other_key(self, table: SqlTable) -> bool:
+        """Whether a trigger may renumber a new row, and the database can say so."""
+        can_tell = table.counts_rows and self._session.engine.dialect.insert_returning
+        return table.described.has_triggers and self._database.triggers_change_keys and can_tell
+
+    def _refuse_replaced_nulls(self, table: SqlTable, columns: Columns, rows: Sequence[Row]) -> None:
+        for column in columns:
+            if table.statements.types[column].replaces_null and any(row[column] is None for row in rows):
+                raise Rejected(f"{column}: it takes no null, and would store the present time instead")
+
     def _insert_as_given(self, table: SqlTable, columns: Columns, counted_by: Columns, rows: list[Row]) -> None:
         statements = table.statements
         wanted = [] if table.counts_rows else [tuple(row[column] for column in counted_by) for row in rows]
@@ -107,6 +120,7 @@ class SqlRows:
     def _insert_for_keys(self, table: SqlTable, columns: Columns, key: Columns, rows: list[Row]) -> Sequence[Key]:
         statements = table.statements
         is_serial = self._database.serial_keys and table.described.reuses_keys and key == table.described.key
+        is_serial = is_serial and not self._may_get_other_key(table)
         # A cursor may not tell a number that we gave, such as a negative one, as we gave it.
         is_given = [is_serial and row.get(key[0]) is not None for row in rows]
         sql = statements.insert(columns, () if is_serial else key)
@@ -122,7 +136,10 @@ class SqlRows:
     def _confirm_update(self, table: SqlTable, by: Columns, key: Key, values: Row, before: list[Row] | None) -> None:
         """It has touched no row. That is right if nothing was to change, or a trigger has written in its place."""
         after = self.find(table, tuple(values), by, [tuple(map(values.get, by, key))])
-        is_as_wanted = any(all(same(row[column], value) for column, value in values.items()) for row in after)
+        columns = table.described.columns
+        is_as_wanted = any(
+            all(is_as_written(columns[name], values[name], row[name]) for name in values) for row in after
+        )
         if not (is_as_wanted or (before and after and not same(before, after))):
             raise _ignored("update")
 

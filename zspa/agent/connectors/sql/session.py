@@ -40,6 +40,7 @@ class Session:
         self._connection: Any = None
         self._driver_error = self.engine.dialect.loaded_dbapi.Error
         self._depth = 0
+        self._has_faulted = False
         self._lingering_since = -math.inf
         self._undoings: list[Callable[[], None]] = []
 
@@ -72,6 +73,13 @@ class Session:
         self._lingering_since = time.monotonic()
 
     def rest(self) -> None:
+        """After a piece of work. A fault may be the connection's own, as when its server has become a standby."""
+        if self._has_faulted and not self._depth:
+            self._has_faulted = False
+            self.close()
+        self._let_go()
+
+    def _let_go(self) -> None:
         is_lingering = time.monotonic() - self._lingering_since < _LINGER_SECONDS
         if not (self.database.stays_connected or is_lingering or self._depth):
             self.close()
@@ -114,7 +122,7 @@ class Session:
             self._undoings.clear()
             if self._lingering_since >= began:
                 self.linger()
-            self.rest()
+            self._let_go()
 
     def _begin(self, writing: bool) -> Any:
         if self._connection is not None and self.database.is_outdated():
@@ -136,7 +144,8 @@ class Session:
             is_sound = False
         for undo in self._undoings:
             undo()
-        if isinstance(error, Unreachable) or not is_sound:
+        self._has_faulted = self._has_faulted or isinstance(error, Faulted)
+        if not is_sound or (isinstance(error, Unreachable) and not isinstance(error, Faulted)):
             self.close()
 
     def on_rollback(self, undo: Callable[[], None]) -> None:

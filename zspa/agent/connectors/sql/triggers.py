@@ -9,26 +9,32 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from zspa.agent.connectors.sql.databases import PostgreSQL, SQLite
 from zspa.agent.connectors.sql.session import Session
-from zspa.agent.model.tables import Changes, Key
+from zspa.agent.model.tables import Changes, Columns, Key
 from zspa.errors import Unreachable
 from zspa.formats import Format
 
-Source = tuple[str | None, str, tuple[str, ...], tuple[str, ...]]
-"""A table's schema and name, its columns that hold the record's key, and those that are chosen."""
+
+class Source(NamedTuple):
+    """A table that is watched."""
+
+    schema: str | None
+    name: str
+    key: Columns
+    """Its columns that hold the record's key."""
+    key_types: tuple[str, ...]
+    """Once these differ, the log and its triggers are made anew."""
+
 
 MOST_KEYS = 200_000
 """With more changes waiting, listing the table is cheaper."""
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=4).hexdigest()
-
-
-_LOGS_NULL_KEYS = "null keys"
-"""Part of a log's shape, so that the triggers of 0.1.0, which pass over rows with a null key, are replaced."""
 
 
 class ChangeLog(ABC):
@@ -36,15 +42,17 @@ class ChangeLog(ABC):
 
     def __init__(self, session: Session, agent: str) -> None:
         self._session = session
-        self._prefix = f"zspa_{_digest(agent)}_"
+        self._prefix = f"zspa_{digest(agent)}_"
         self._quote = session.engine.dialect.identifier_preparer.quote_identifier
         self._read: dict[str, tuple[str, list[Key]]] = {}
 
     def changes(self, table: str, sources: Sequence[Source], since: str | None) -> Changes:
         with self._session.transaction():
-            log = f"{self._prefix}{_digest(table)}_{_digest(self._shape(sources))}_v{Format.TRIGGER_LOG.version}"
+            log = f"{self._prefix}{digest(table)}_{digest(list(map(tuple, sources)))}_v{Format.TRIGGER_LOG.version}"
             triggers = self._triggers(log, sources)
             whole = {log, *triggers} <= {name for _, name in self._ours()}
+            # A table that is renamed takes its triggers along, and another may have got its name.
+            whole = whole and all(self._is_on(f"{log}_{at}_", source) for at, source in enumerate(sources))
             rows = self._session.query(f"SELECT * FROM {log} ORDER BY 1 LIMIT {MOST_KEYS}") if whole else []
         news = [row for row in rows if row[1] is None]
         if (
@@ -84,7 +92,7 @@ class ChangeLog(ABC):
         try:
             with self._session.transaction(writing=True):
                 if not installed:
-                    self.remove(_digest(table))
+                    self.remove(digest(table))
                     for statement in [*self._log_table(log, sources[0]), *self._triggers(log, sources).values()]:
                         self._session.query(statement)
                 self._session.query(f"DELETE FROM {log}")
@@ -97,12 +105,8 @@ class ChangeLog(ABC):
         self._session.write_each(f"INSERT INTO {log} (mark) VALUES ({self.blank})", [(mark,)])
         return mark
 
-    def _shape(self, sources: Sequence[Source]) -> object:
-        """Once it differs, the log and its triggers are made anew."""
-        return sources, _LOGS_NULL_KEYS
-
     def _table(self, source: Source) -> str:
-        return ".".join(self._quote(part) for part in source[:2] if part)
+        return ".".join(self._quote(part) for part in (source.schema, source.name) if part)
 
     def _list(self, row: str, columns: Sequence[str]) -> str:
         return ", ".join(f"{row}{self._quote(column)}" for column in columns)
@@ -116,6 +120,10 @@ class ChangeLog(ABC):
     @abstractmethod
     def _installed(self) -> list[tuple[str, str]]:
         """The kind and name of everything whose name starts with `zspa_`."""
+
+    @abstractmethod
+    def _is_on(self, prefix: str, source: Source) -> bool:
+        """Whether the table has a trigger whose name starts with `prefix`."""
 
     @abstractmethod
     def _log_table(self, log: str, source: Source) -> list[str]: ...
@@ -132,14 +140,18 @@ class SQLiteLog(ChangeLog):
     def _installed(self) -> list[tuple[str, str]]:
         return self._session.query("SELECT type, name FROM sqlite_master WHERE name GLOB 'zspa_*'")
 
+    def _is_on(self, prefix: str, source: Source) -> bool:
+        sql = "SELECT 1 FROM sqlite_master WHERE name GLOB ? AND tbl_name = ? COLLATE NOCASE"
+        return bool(self._session.query(sql, (f"{prefix}*", source.name)))
+
     def _log_table(self, log: str, source: Source) -> list[str]:
-        slots = ", ".join(f"key{position}" for position in range(len(source[2])))
+        slots = ", ".join(f"key{position}" for position in range(len(source.key)))
         return [f"CREATE TABLE {log} (number INTEGER PRIMARY KEY, mark TEXT, {slots})"]
 
     def _triggers(self, log: str, sources: Sequence[Source]) -> dict[str, str]:
         triggers = {}
         for position, source in enumerate(sources):
-            old, new = (self._log_row(log, row, source[2], position > 0) for row in ("OLD", "NEW"))
+            old, new = (self._log_row(log, row, source.key, position > 0) for row in ("OLD", "NEW"))
             for event, logging in ("insert", new), ("update", old + new), ("delete", old):
                 name = f"{log}_{position}_{event}"
                 triggers[name] = f"CREATE TRIGGER {name} AFTER {event} ON {self._table(source)} BEGIN {logging} END"
@@ -156,8 +168,15 @@ class PostgreSQLLog(ChangeLog):
             " UNION SELECT 'trigger', tgname::text FROM pg_trigger WHERE tgenabled <> 'D' AND tgname ^@ 'zspa_'"
         )
 
+    def _is_on(self, prefix: str, source: Source) -> bool:
+        sql = (
+            "SELECT 1 FROM pg_trigger WHERE tgname ^@ %s "
+            "AND tgrelid = to_regclass(concat_ws('.', quote_ident(%s), quote_ident(%s)))"
+        )
+        return bool(self._session.query(sql, (prefix, source.schema, source.name)))
+
     def _log_table(self, log: str, source: Source) -> list[str]:
-        slots = ", ".join(f"{self._quote(column)} AS key{position}" for position, column in enumerate(source[2]))
+        slots = ", ".join(f"{self._quote(column)} AS key{position}" for position, column in enumerate(source.key))
         return [
             f"CREATE TABLE {log} AS SELECT 0::bigint AS number, ''::text AS mark, {slots} "
             f"FROM {self._table(source)} WITH NO DATA",
@@ -174,8 +193,8 @@ class PostgreSQLLog(ChangeLog):
                 f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
                 f"SET search_path FROM CURRENT AS $zspa$ DECLARE fitted {log}; BEGIN "
                 f"IF TG_OP = 'TRUNCATE' THEN INSERT INTO {log} DEFAULT VALUES; RETURN NULL; END IF; "
-                f"IF TG_OP <> 'INSERT' THEN {self._log_row(log, 'OLD', source[2], position > 0)} END IF; "
-                f"IF TG_OP <> 'DELETE' THEN {self._log_row(log, 'NEW', source[2], position > 0)} END IF; "
+                f"IF TG_OP <> 'INSERT' THEN {self._log_row(log, 'OLD', source.key, position > 0)} END IF; "
+                f"IF TG_OP <> 'DELETE' THEN {self._log_row(log, 'NEW', source.key, position > 0)} END IF; "
                 "RETURN NULL; END $zspa$"
             )
             for suffix, events, each in ("row", "INSERT OR UPDATE OR DELETE", "ROW"), ("all", "TRUNCATE", "STATEMENT"):
@@ -192,15 +211,6 @@ class PostgreSQLLog(ChangeLog):
         # The insert stays outside the block, where it would use up a transaction id for each row.
         insert = super()._log_row(log, "fitted", slots, is_child)
         return f"BEGIN {fit}EXCEPTION WHEN OTHERS THEN fitted.key0 := NULL; END; {insert}"
-
-    def _shape(self, sources: Sequence[Source]) -> object:
-        sql = "SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attname = %s"
-        keys = [
-            (".".join(self._session.quoted(part) for part in (schema, table) if part), column)
-            for schema, table, columns, _ in sources
-            for column in columns
-        ]
-        return super()._shape(sources), [self._session.query(sql, key) for key in keys]
 
     def _start(self, table: str, log: str, sources: Sequence[Source], installed: bool) -> str:
         with self._session.transaction(writing=True):

@@ -54,6 +54,8 @@ class Traits(NamedTuple):
     transactional: bool = True
     counts_rows: bool = True
     """False where a rule or trigger may write in a statement's place, which then reports no rows."""
+    has_triggers: bool = False
+    hides_rows: bool = False
     modifier: str = ""
     """Words that follow INSERT and UPDATE."""
 
@@ -70,6 +72,8 @@ class Database:
     """Whether `row_list` is also the better way to ask where an index serves."""
     stays_connected = True
     """Whether a connection may stay open between transactions."""
+    triggers_change_keys = True
+    """Whether a trigger can give a new row another key than the one that we wrote."""
     is_pooled = False
     """Whether each of our transactions may run in another session, which other clients use in between."""
     before_values = ""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from zspa.agent.connectors.sql.databases import mariadb_values
 from zspa.agent.connectors.sql.databases.base import LOCK_SECONDS, Database, Listing, Query, Traits
 from zspa.agent.mapping.times import WEEKLY_MOMENTS, zone_of_server
 from zspa.agent.model.tables import ForeignKey, Key
+from zspa.errors import ConfigError
 
 INDEXED_CHARACTERS = 100
 
 _MODES_ON = {"STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO"}
 """Without them a value that does not fit is cut short, and the key 0 becomes the next number."""
 _MODES_OFF = {"EMPTY_STRING_IS_NULL"}
+_MOST_EAST = timedelta(hours=13)
 _MIXED_COLLATIONS = (1267, 1270, 1271)
 _SIXTY = " UNION ALL ".join(f"SELECT {number} AS n" for number in range(60))
 _OFFSETS = f"""
@@ -90,6 +92,9 @@ class MariaDB(Database):
             # The server knows zones by name only if its administrator has loaded their tables.
             [(converted,)] = self.fetch(cursor, "SELECT convert_tz(now(), '+00:00', %s)", (self.chosen_zone.key,))
             self._zone_name = self.chosen_zone.key if converted else None
+            if not converted and (datetime.now(self.chosen_zone).utcoffset() or timedelta()) > _MOST_EAST:
+                fix = "load its zone tables with mariadb-tzinfo-to-sql"
+                raise ConfigError(f"time_zone: MariaDB takes no offset past +13:00; {fix}")
             return
         if (own_zone, system_zone) not in self._zones:
             name = system_zone if own_zone == "SYSTEM" else own_zone
@@ -128,22 +133,23 @@ class MariaDB(Database):
             cursor.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
 
     def shape(self, query: Query, schema: str | None, table: str) -> object:
-        facts = "column_name, column_type, is_nullable, extra"
+        facts = "column_name, column_type, is_nullable, extra, column_default"
         columns = query(f"SELECT {facts} FROM {about('columns')} ORDER BY ordinal_position", (schema, table))
-        return columns, query(f"SELECT engine FROM {about('tables')}", (schema, table))
+        engine = query(f"SELECT engine FROM {about('tables')}", (schema, table))
+        return columns, engine, query(_TRIGGERS, (schema, table))
 
     def traits(self, connection: sa.Connection, schema: str | None, table: str) -> Traits:
         """MyISAM, Aria and others have no rollback. That also counts for a view on, or a trigger into, such a table."""
         view = connection.exec_driver_sql(f"SELECT view_definition FROM {about('views')}", (schema, table)).first()
         lasting = connection.exec_driver_sql(_WITHOUT_ROLLBACK, (schema,)).scalars().all()
-        # A definition that this user may not see is empty, and may name any table.
-        definitions = [*(view or ()), *connection.exec_driver_sql(_TRIGGERS, (schema, table)).scalars()]
+        triggers = connection.exec_driver_sql(_TRIGGERS, (schema, table)).scalars().all()
+        # A definition that this user may not see is empty. That, or a procedure that it calls, may name any table.
         is_affected = table in lasting or any(
-            not definition or re.search(rf"(?<!\w){re.escape(name)}(?!\w)", definition)
-            for definition in definitions
+            not definition or re.search(rf"(?<!\w)({re.escape(name)}|(?i:CALL))(?!\w)", definition)
+            for definition in (*(view or ()), *triggers)
             for name in lasting
         )
-        return Traits(is_view=view is not None, transactional=not is_affected)
+        return Traits(is_view=view is not None, transactional=not is_affected, has_triggers=bool(triggers))
 
     # SQLAlchemy learns the next four from SHOW CREATE TABLE, which a user with column grants may not run.
     def reflect(self, connection: sa.Connection, schema: str | None, table: str) -> list[Any]:

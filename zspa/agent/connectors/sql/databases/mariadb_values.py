@@ -59,7 +59,9 @@ def column_type(facts: dict[str, Any], zone: tzinfo) -> ColumnType:
             column = Column("datetime", zoned=True, zone=zone, far_dates=True, scale=facts["fraction"])
             # As a local time, the hour that is repeated in autumn would be ambiguous.
             read = each(partial(_from_unix_time, facts["fraction"]))
-            return ColumnType(column, read, write=_moment_parameter, select=sa.func.unix_timestamp)
+            return ColumnType(
+                column, read, _moment_parameter, select=sa.func.unix_timestamp, replaces_null=not facts["nullable"]
+            )
         case "time":
             column = Column("time", zone=zone, far_dates=True, scale=facts["fraction"])
             return ColumnType(column, read=each(_time_or_text), former=_former_time)

@@ -32,34 +32,49 @@ _SETTINGS = {
 }
 _MOST_PREPARED_VALUES = 8
 _USES_BEFORE_PREPARING = 5
+_MOST_NUMBERS_TAKEN = 1_000_000
+"""From a sequence that we may use, but not set."""
+_ABOUT_THE_SERVER = ("08", "40", "53", "55", "57", "58")
+"""Classes of SQLSTATE. A trigger that raises one of these may mean an outage."""
 _TABLE = "to_regclass(concat_ws('.', quote_ident(%s), quote_ident(%s)))"
 """Takes the schema, or null, and the name."""
 _OFFSETS = f"""
 SELECT extract(timezone FROM to_timestamp(moment))
 FROM generate_series({WEEKLY_MOMENTS.start}::bigint, {WEEKLY_MOMENTS.stop - 1}, {WEEKLY_MOMENTS.step}) AS moment
 """
+_HAS_TRIGGERS = """EXISTS (
+    SELECT FROM pg_trigger WHERE NOT tgisinternal AND NOT tgname ^@ 'zspa_'
+    AND (tgrelid = own OR tgrelid IN (SELECT relid FROM pg_partition_tree(own)))
+)"""
 # A table that ALTER TABLE has rewritten looks empty to an older snapshot. Its file shows that, whatever the snapshot.
 _SHAPE = f"""
-SELECT ARRAY(SELECT (attname, atttypid, atttypmod, attnotnull)::text FROM pg_attribute
+SELECT ARRAY(SELECT (attname, atttypid, atttypmod, attnotnull, atthasdef, attidentity)::text FROM pg_attribute
     WHERE attrelid = own AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
-pg_relation_filenode(own), ARRAY(SELECT pg_relation_filenode(relid) FROM pg_partition_tree(own))
+pg_relation_filenode(own), ARRAY(SELECT pg_relation_filenode(relid) FROM pg_partition_tree(own)),
+{_HAS_TRIGGERS}, row_security_active(own)
 FROM {_TABLE} AS own
 """
 _TRAITS = f"""
-SELECT relkind IN ('v', 'm'), NOT (relhasrules OR relhassubclass AND relkind = 'r') FROM pg_class WHERE oid = {_TABLE}
+SELECT relkind IN ('v', 'm'), NOT (relhasrules OR relhassubclass AND relkind = 'r'), {_HAS_TRIGGERS},
+row_security_active(own) FROM {_TABLE} AS own JOIN pg_class ON oid = own
 """
-_COLUMNS = f"""
+_SOURCES_OF_VIEW = """
+SELECT DISTINCT refobjid FROM pg_rewrite
+JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = oid AND refclassid = 'pg_class'::regclass
+WHERE ev_class = %s::oid AND rulename = '_RETURN' AND refobjid <> ev_class
+"""
+_COLUMNS = """
 SELECT attname, atttypid, atttypmod, format_type(atttypid, atttypmod), NOT attnotnull, atthasdef OR attidentity <> '',
 attgenerated <> '', coalesce((
-    SELECT s.oid::regclass::text FROM pg_attrdef d
+    SELECT s.oid::text FROM pg_attrdef d
     JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
     JOIN pg_class s ON refclassid = 'pg_class'::regclass AND s.oid = refobjid AND s.relkind = 'S'
     WHERE (adrelid, adnum) = (attrelid, attnum) AND pg_get_expr(adbin, adrelid) ~ '^nextval\\([^()]*\\)$'
 ), (
-    SELECT objid::regclass::text FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'i'
+    SELECT objid::text FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'i'
     AND (refclassid, refobjid, refobjsubid) = (classid, attrelid, attnum) AND attidentity <> ''
 ), '')
-FROM pg_attribute WHERE attrelid = {_TABLE} AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+FROM pg_attribute WHERE attrelid = %s::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _TYPE = """
 SELECT CASE WHEN typnamespace = 'pg_catalog'::regnamespace THEN typname::text ELSE '' END, oid::regtype::text,
@@ -67,9 +82,10 @@ typcategory, typbasetype, typtypmod, CASE WHEN typinput = 'array_in'::regproc TH
 FROM pg_type WHERE oid = %s::oid
 """
 _SEQUENCE = """
-SELECT seqstart, seqincrement, seqmin, seqmax, has_sequence_privilege(seqrelid, 'UPDATE'),
+SELECT seqstart, seqincrement, seqmin, seqmax, seqrelid::regclass::text,
+has_sequence_privilege(seqrelid, 'UPDATE'), has_sequence_privilege(seqrelid, 'USAGE'),
 CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE') THEN pg_sequence_last_value(seqrelid) END
-FROM pg_sequence WHERE seqrelid = %s::regclass
+FROM pg_sequence WHERE seqrelid = %s::oid
 """
 # A standby's snapshot lists no running transactions, a foreign table changes with no commit here, and a policy may
 # show other rows as time passes.
@@ -143,8 +159,8 @@ class PostgreSQL(Database):
         return query(_SHAPE, (schema, table))
 
     def traits(self, connection: sa.Connection, schema: str | None, table: str) -> Traits:
-        is_view, counts_rows = connection.exec_driver_sql(_TRAITS, (schema, table)).one()
-        return Traits(is_view, counts_rows=counts_rows)
+        is_view, counts_rows, has_triggers, hides_rows = connection.exec_driver_sql(_TRAITS, (schema, table)).one()
+        return Traits(is_view, counts_rows=counts_rows, has_triggers=has_triggers, hides_rows=hides_rows)
 
     def reflect(self, connection: sa.Connection, schema: str | None, table: str) -> list[Any]:
         from zspa.agent.connectors.sql.databases.postgresql_values import ServerType
@@ -162,7 +178,8 @@ class PostgreSQL(Database):
                 oid, name, spelled, category, modifier, element and described(element, modifier), delimiter
             )
 
-        columns = connection.exec_driver_sql(_COLUMNS, (schema, table)).all()
+        oid = connection.exec_driver_sql(f"SELECT {_TABLE}::oid", (schema, table)).scalar_one()
+        columns, sequences = connection.exec_driver_sql(_COLUMNS, (oid,)).all(), _sequences_behind(connection, oid)
         return [
             {
                 "name": name,
@@ -172,7 +189,7 @@ class PostgreSQL(Database):
                 "default": has_default or None,
                 "computed": is_computed,
                 "autoincrement": bool(sequence),
-                "sequence": sequence,
+                "sequence": sequence or sequences.get(name, ""),
             }
             for name, oid, modifier, declared, nullable, has_default, is_computed, sequence in columns
         ]
@@ -232,19 +249,26 @@ class PostgreSQL(Database):
         return [result.fetchone() for result in cursor.results()]
 
     def move_sequence(self, query: Query, sequence: str, numbers: Sequence[int]) -> None:
-        [(start, step, lowest, highest, may_move, last)] = query(_SEQUENCE, (sequence,))
+        """`sequence` is its oid, since naming it takes a right on its schema."""
+        [(start, step, lowest, highest, name, may_set, may_take, last)] = query(_SEQUENCE, (sequence,))
         # A sequence never reaches a number outside its range, and one that gives odd numbers must go on doing so.
-        steps = [(number - start) // step for number in numbers if lowest <= number <= highest]
-        if not steps or max(steps) < 0 or (last is not None and (last - start) // step >= max(steps)):
+        steps = max([(number - start) // step for number in numbers if lowest <= number <= highest], default=-1)
+        if steps < 0 or (last is not None and (last - start) // step >= steps):
             return
-        if may_move:
+        if may_set or may_take:
             # Only taking a number shows where a sequence stands that has been restarted, or that others are using.
-            behind = f"nextval(%s) {'<' if step > 0 else '>'} %s"
-            target = start + max(steps) * step
-            query(f"SELECT CASE WHEN {behind} THEN setval(%s, %s) END", (sequence, target, sequence, target))
-        elif sequence not in self._unmovable:
+            [(taken,)] = query("SELECT nextval(%s::oid)", (sequence,))
+            if (lacking := steps - (taken - start) // step) <= 0:
+                return
+            if may_set:
+                query("SELECT setval(%s::oid, %s::bigint)", (sequence, start + steps * step))
+                return
+            if lacking <= _MOST_NUMBERS_TAKEN:
+                query("SELECT max(nextval(%s::oid)) FROM generate_series(1, %s::int)", (sequence, lacking))
+                return
+        if sequence not in self._unmovable:
             self._unmovable.add(sequence)
-            log.warning("this user may not move the sequence %s past received keys; see `zspa-node check`", sequence)
+            log.warning("this user may not move the sequence %s past received keys; see `zspa-node check`", name)
 
     def refuses(self, query: Query, column: Column, parameter: Any) -> bool:
         # Unlike a cast, this does not cut text short.
@@ -275,7 +299,18 @@ class PostgreSQL(Database):
         # A failed assertion, a generated column, a wrong type, a value past a limit, or a row security policy.
         state = getattr(error, "sqlstate", None) or ""
         is_against_policy = _origin(error) == "ExecWithCheckOptions"
-        return state.startswith(("P0", "428", "54")) or is_against_policy or _is_raised_by_trigger(error)
+        is_refused_by_trigger = _is_raised_by_trigger(error) and not state.startswith(_ABOUT_THE_SERVER)
+        return state.startswith(("P0", "428", "54")) or is_against_policy or is_refused_by_trigger
+
+
+def _sequences_behind(connection: sa.Connection, view: int) -> dict[str, str]:
+    """What is written through a view on one table lands in that table's columns, most often under the same names."""
+    sources = connection.exec_driver_sql(_SOURCES_OF_VIEW, (view,)).scalars().all()
+    if len(sources) != 1:
+        return {}
+    columns = connection.exec_driver_sql(_COLUMNS, (sources[0],))
+    own = {name: sequence for name, *_, sequence in columns if sequence}
+    return own or _sequences_behind(connection, sources[0])
 
 
 def _origin(error: Exception) -> str | None:

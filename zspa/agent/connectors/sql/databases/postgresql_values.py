@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import psycopg
+import sqlalchemy as sa
 from msgspec.structs import replace
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader, Transformer
@@ -33,7 +34,7 @@ from zspa.agent.mapping.convert import (
     to_document,
     to_text,
 )
-from zspa.agent.mapping.times import in_utc
+from zspa.agent.mapping.times import in_utc, moved_to_zone
 from zspa.agent.model.tables import Column
 from zspa.agent.model.values import BITS, JSON, Exact, encode, parse_document, plain, to_json
 from zspa.errors import Invalid
@@ -46,6 +47,7 @@ _INTEGER_DIGITS = {"int2": 5, "int4": 10, "int8": 19}
 _WITHOUT_ORDER = ("xml", "jsonpath", "xid", "cid", "txid_snapshot", "pg_snapshot", "aclitem", "refcursor")
 _MOST_BYTES = {"name": 63, "char": 1}
 _ZONED_MOMENT = re.compile(r"\d{4,7}-\d\d-\d\d [\d:.]{8,15}[-+][\d:]{2,8}(?: BC)?")
+_XML_DECLARATION = re.compile(r"""^<\?xml\s+version=.1\.0.(\s+encoding=\S+?)?\s*\?>\n?""")
 _SPANS = [info for info in psycopg.postgres.types if isinstance(info, RangeInfo | MultirangeInfo)]
 _READ_AS_TEXT = ("inet", "cidr", *(info.name for info in _SPANS))
 
@@ -141,6 +143,11 @@ def _moments_in_utc(text: str) -> str:
     return _ZONED_MOMENT.sub(lambda found: in_utc(found[0]), text)
 
 
+def _moments_in_zone(zone: tzinfo, value: Any) -> str:
+    """The server would drop their offsets unread."""
+    return _ZONED_MOMENT.sub(lambda found: moved_to_zone(found[0], zone), to_text(value))
+
+
 def column_type(server: ServerType, zone: tzinfo) -> ColumnType:
     name, modifier = server.name, server.modifier
     if server.element:
@@ -178,8 +185,14 @@ def column_type(server: ServerType, zone: tzinfo) -> ColumnType:
         case "name" | "char":
             return ColumnType(Column("text", convert=partial(_to_short_text, _MOST_BYTES[name])))
         case "interval":
-            precision = modifier & 0xFFFF
-            return ColumnType(Column(scale=precision if precision < 6 else None), write=to_text)
+            # Any modifier cuts something off: digits of the seconds, or whole fields.
+            return ColumnType(Column(scale=None if modifier < 0 else min(modifier & 0xFFFF, 6)), write=to_text)
+        case "xml":
+            # Its own output leaves out a declaration that says nothing special.
+            select = partial(sa.cast, type_=sa.Text)
+            return replace(_other(server), select=select, former=partial(_XML_DECLARATION.sub, ""))
+        case "tsrange" | "tsmultirange":
+            return replace(_other(server), write=partial(_moments_in_zone, zone))
     if server.category in ("S", "E") or name == "uuid":
         return ColumnType(Column("text", size=modifier - _HEADER if name and modifier >= 0 else None))
     return _other(server)
@@ -243,7 +256,8 @@ def _json(*, verbatim: bool, is_domain: bool) -> ColumnType:
             return value
         if isinstance(value, Exact) and value.type == JSON:
             return from_text(value.value)
-        value = plain(value)
+        if isinstance(value := plain(value), bytes):
+            value = converter(Column("text"))(value)
         return from_text(value if isinstance(value, str) and spells_document(value) else to_json(value))
 
     def former(value: Any) -> Any:

@@ -8,6 +8,7 @@ connected only during a transaction, and tell from the files alone whether anyth
 import os
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,11 +34,15 @@ _TICK_NANOSECONDS, _COARSE_TICK_NANOSECONDS = 20_000_000, 2_000_000_000
 _LAST_COMMIT = slice(16, 40)
 """Where the header of a `-shm` file has the number, checksum and salt of the last frame that was committed."""
 _DEFINITION = "SELECT sql FROM sqlite_master WHERE name = ? COLLATE NOCASE"
+_TRIGGERS = """
+SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE AND name NOT GLOB 'zspa_*'
+"""
 
 
 class SQLite(Database):
     serial_keys = True
     stays_connected = False
+    triggers_change_keys = False
     _opened: int | None = None
     """The inode of the file that we last connected to."""
     _left_as: object = None
@@ -87,14 +92,23 @@ class SQLite(Database):
         super().disconnect(connection)
 
     def shape(self, query: Query, schema: str | None, table: str) -> object:
-        return query(_DEFINITION, (table,)), query("SELECT name, type FROM pragma_table_xinfo(?)", (table,))
+        columns = query("SELECT name, type FROM pragma_table_xinfo(?)", (table,))
+        return columns, query(_DEFINITION, (table,)), query(_TRIGGERS, (table,))
 
     def traits(self, connection: sa.Connection, schema: str | None, table: str) -> Traits:
         definition = connection.exec_driver_sql(_DEFINITION, (table,)).scalar() or ""
-        # Such a clause would drop our row, or delete another to make room. OR ABORT reaches into triggers too.
-        settles_conflicts = re.search(r"\bON\s+CONFLICT\s+(IGNORE|REPLACE)\b", definition, re.IGNORECASE)
+        triggers = connection.exec_driver_sql(_TRIGGERS, (table,)).scalars().all()
+        # Such a clause would drop our row, or delete another to make room. OR ABORT overrules it, but would also
+        # overrule what a trigger says for its own statements. Then rows are counted instead.
+        settles_conflicts = bool(re.search(r"\bON\s+CONFLICT\s+(IGNORE|REPLACE)\b", definition, re.IGNORECASE))
+        may_overrule = not any(re.search(r"\b(OR\s+IGNORE|REPLACE\s)", one, re.IGNORECASE) for one in triggers)
         is_view = definition.startswith("CREATE VIEW")
-        return Traits(is_view, counts_rows=not is_view, modifier="OR ABORT" if settles_conflicts else "")
+        return Traits(
+            is_view,
+            counts_rows=not is_view and (may_overrule or not settles_conflicts),
+            has_triggers=bool(triggers),
+            modifier="OR ABORT" if settles_conflicts and may_overrule else "",
+        )
 
     def reflect(self, connection: sa.Connection, schema: str | None, table: str) -> list[Any]:
         declared: dict[str, str] = dict(
@@ -150,7 +164,8 @@ class SQLite(Database):
         """No connection of this process may be open: closing a file drops all the locks that the process has on it."""
         try:
             if patient and _is_too_recent(self.path.stat()):
-                time.sleep(_TICK_NANOSECONDS / 1e9)
+                # Unlike `time.sleep`, this also works under libfaketime.
+                threading.Event().wait(_TICK_NANOSECONDS / 1e9)
             # The log first: a checkpoint in between moves its content into the database.
             last_commit, status = self._last_commit(), self.path.stat()
         except OSError:

@@ -96,6 +96,8 @@ def _convert(usual: Callable[[Any], Any], kind: Kind, has_affinity: bool, is_jso
     if has_affinity and isinstance(text := without_type(value), str) and _NUMBER.fullmatch(text):
         # SQLite will store it as a number, which must not lose digits.
         _as_stored(Decimal(text), has_affinity)
+        if re.match(r"\s*0\d", text):
+            raise Invalid(f"{text[:80]!r} would be stored as a number, without its zeros; make the column TEXT")
     return value
 
 
