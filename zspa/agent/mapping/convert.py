@@ -95,6 +95,12 @@ def shortest_single(number: float) -> float:
     return single
 
 
+def is_short(number: Decimal) -> bool:
+    """Whether any 64-bit float surely holds it. Most numbers are, and this is far cheaper than `is_faithful`."""
+    text = str(number)
+    return len(text) <= DOUBLE_DIGITS and "E" not in text and number.is_finite()
+
+
 def is_faithful(near: float, number: Decimal) -> bool:
     """Whether a float is right in every digit that `number` has, as 0.1 is for 0.10000000000000001."""
     if not number.is_finite() or Decimal(repr(near)) == number:
@@ -105,6 +111,8 @@ def is_faithful(near: float, number: Decimal) -> bool:
 
 def to_float(value: Any, column: Column) -> float:
     number = value if type(value) is Decimal else to_decimal(value)
+    if column.size != SINGLE_DIGITS and is_short(number):
+        return float(number)
     # What lies beyond a declared scale is for the solution to round, and need not survive.
     is_rounded = column.scale is not None and number.is_finite() and abs(number.adjusted()) < MAX_DIGITS
     kept = Decimal(f"{number:.{column.scale}f}") if is_rounded else number
@@ -285,9 +293,13 @@ def _unwrapped(value: Exact, kind: Kind) -> Any:
 
 
 def is_iso_8601(text: str) -> bool:
+    # This runs for every date in SQLite, where `suppress` would cost more than the parsing.
     for parse in (datetime.fromisoformat, time.fromisoformat):
-        with suppress(ValueError):
-            return parse(text) is not None and ("-" in text or ":" in text)
+        try:
+            parse(text)
+        except ValueError:
+            continue
+        return "-" in text or ":" in text
     return False
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from zspa.agent.connectors.sql.column_types import ColumnType, json_text, without_type
-from zspa.agent.mapping.convert import DOUBLE_DIGITS, converter, is_faithful, is_iso_8601, to_text
+from zspa.agent.mapping.convert import DOUBLE_DIGITS, converter, is_faithful, is_iso_8601, is_short, to_text
 from zspa.agent.model.tables import Column, Kind
 from zspa.agent.model.values import JSON, Exact
 from zspa.errors import Invalid
@@ -21,6 +21,7 @@ INFINITY = "sqlite infinity"
 
 _INTEGERS = range(-(2**63), 2**63)
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,9})?\s*", re.ASCII)
+_TEMPORAL = ("date", "time", "datetime")
 _NULL = type(None)
 _USUAL_TYPES: dict[Kind, frozenset[type]] = {
     "text": frozenset({str, _NULL}),
@@ -49,7 +50,7 @@ def column_type(kind: Kind, declared: str, zone: tzinfo | None) -> ColumnType:
     if kind in ("bytes", "json") or (kind == "decimal" and not declared.startswith(("NUM", "DEC", "MONEY"))):
         kind = "any"
     column = Column(kind, exact_types=(f"sqlite {kind}", INFINITY))
-    if kind in ("date", "time", "datetime"):
+    if kind in _TEMPORAL:
         column = replace(column, zoned=zone is None, zone=zone, as_text=True, far_dates=True)
     elif kind in ("integer", "float"):
         column = replace(column, size=19 if kind == "integer" else DOUBLE_DIGITS)
@@ -64,6 +65,8 @@ def _read(kind: Kind, is_json: bool, values: Sequence[Any]) -> Sequence[Any]:
     is_finite = float not in types or not (math.inf in values or -math.inf in values)
     if not is_json and is_finite and types <= _USUAL_TYPES.get(kind, {_NULL}):
         return values
+    if kind in _TEMPORAL and types <= {str, _NULL} and all(map(is_iso_8601, set(values) - {None})):
+        return values
     if is_json:
         values = list(map(json_text, values))
     return [value if value is None else _marked_if_unusual(kind, value) for value in values]
@@ -75,7 +78,7 @@ def _marked_if_unusual(kind: Kind, value: Any) -> Any:
         return bytes(value)
     if type(value) is float and math.isinf(value):
         return Exact(INFINITY, str(Decimal(value)))
-    if kind in ("date", "time", "datetime"):
+    if kind in _TEMPORAL:
         is_usual = is_iso_8601(value) if type(value) is str else type(value) is not bytes
     elif kind == "boolean":
         is_usual = value in (0, 1)
@@ -85,6 +88,8 @@ def _marked_if_unusual(kind: Kind, value: Any) -> Any:
 
 
 def _convert(usual: Callable[[Any], Any], kind: Kind, has_affinity: bool, is_json: bool, value: Any) -> Any:
+    if type(value) is Decimal and kind in ("decimal", "float", "any") and is_short(value):
+        return float(value)
     if kind == "any" and isinstance(value, Exact) and value.type == JSON:
         value = json_text(value.value) if is_json else to_text(value)
     else:
