@@ -289,3 +289,15 @@ def test_match_finds_a_row_that_only_the_solution_holds_equal(world, place, serv
     erp = place(server, "erp", schema, receives("people", 'match = ["email"]'))
     world.settle()
     assert erp.run("SELECT name FROM people") == [("N",)] * 3
+
+
+def test_mariadb_reads_each_row_once_in_a_listing_by_a_composite_key(world, place, monkeypatch):
+    monkeypatch.setattr("zspa.agent.connectors.sql.listing.PAGE_ROWS", 100)
+    rows = "INSERT INTO t SELECT seq DIV 1500, seq FROM seq_1_to_3000"
+    schema = ["CREATE TABLE t (a INT, b INT, PRIMARY KEY (a, b))", rows, "ANALYZE TABLE t"]
+    source = place("mariadb", "source", schema, '[[publish]]\nobject = "t"\ntopic = "t"\nfields = []')
+    world.settle()
+    session = source.member.engine.context.connector._session
+    [(_, read)] = session.query("SHOW SESSION STATUS LIKE 'Handler_read_next'")
+    # The listing reads the table once, and each of the two looks once more for its checksum.
+    assert (world.traffic, int(read) < 4 * 3000) == (3000, True)

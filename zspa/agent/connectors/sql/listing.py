@@ -112,7 +112,7 @@ class SqlListing:
             with self._session.transaction():
                 self._tables.check(selection)
                 sql = statements.select(selection.columns, key, bool(after), PAGE_ROWS)
-                fetched = self._session.query(sql, after and statements.parameters(key, [after])[0])
+                fetched = self._session.query(sql, after and statements.starting_after(key, after))
                 rows = named(selection.columns, statements.read(selection.columns, fetched))
                 page = self._families.attach(selection, rows)
             if page:

@@ -6,6 +6,7 @@ Parameters are positional, in the order in which each method names their columns
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -75,8 +76,14 @@ class Statements:
         return self._remembered(self._touch)
 
     def select(self, columns: Columns, order: Columns = (), after: bool = False, limit: int | None = None) -> str:
-        """With `after`, it takes the values of `order` beyond which to start."""
+        """With `after`, it takes the parameters that `starting_after` gives."""
         return self._remembered(self._select, columns, order, after, limit)
+
+    def starting_after(self, order: Columns, values: Key) -> Key:
+        [bound] = self.parameters(order, [values])
+        if self._database.seeks_by_rows:
+            return bound
+        return tuple(chain.from_iterable(bound[:length] for length in range(1, len(order) + 1)))
 
     def select_among(self, columns: Columns, by: Columns, count: int, order: Columns, scanning: bool) -> str:
         """Takes `count` values of `by`. With `scanning`, no index serves these."""
@@ -98,8 +105,18 @@ class Statements:
         table = self._source(*columns, *order)
         query = sa.select(*self._selected(table, columns)).order_by(*[table.c[name] for name in order])
         if after:
-            query = query.where(sa.tuple_(*table.c[order]) > sa.tuple_(*map(self._blank, order)))
+            query = query.where(self._beyond(table, order))
         return query if limit is None else query.suffix_with(f"LIMIT {limit}")
+
+    def _beyond(self, table: sa.FromClause, order: Columns) -> sa.ColumnElement[bool]:
+        if self._database.seeks_by_rows:
+            return sa.tuple_(*table.c[order]) > sa.tuple_(*map(self._blank, order))
+        # The same, written out: a > ? OR a = ? AND b > ?, and so on.
+        alternatives = []
+        for position, name in enumerate(order):
+            equal = [table.c[earlier] == self._blank(earlier) for earlier in order[:position]]
+            alternatives.append(sa.and_(*equal, table.c[name] > self._blank(name)))
+        return sa.or_(*alternatives)
 
     def _select_among(self, columns: Columns, by: Columns, count: int, order: Columns, scanning: bool) -> Any:
         table = self._source(*columns, *by, *order)

@@ -70,6 +70,8 @@ class Database:
     """Whether a cursor tells the serial number that an insert was given."""
     prefers_row_lists = False
     """Whether `row_list` is also the better way to ask where an index serves."""
+    seeks_by_rows = True
+    """Whether an index serves `(a, b) > (?, ?)`. If not, each page of a listing would read all earlier ones."""
     stays_connected = True
     """Whether a connection may stay open between transactions."""
     triggers_change_keys = True

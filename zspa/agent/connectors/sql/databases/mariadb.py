@@ -58,6 +58,7 @@ class MariaDB(Database):
     driver = "pymysql"
     extra = "zspa[mariadb]"
     serial_keys = True
+    seeks_by_rows = False
 
     def __init__(self, time_zone: str | None) -> None:
         super().__init__(time_zone)
