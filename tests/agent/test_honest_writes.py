@@ -223,6 +223,27 @@ def test_a_failing_record_that_comes_alone_is_told_from_an_outage_by_a_known_row
     assert (values(target), len(target.member.dead)) == (["good"], 1)
 
 
+@pytest.mark.parametrize(
+    "edit", [rows("new", first=3), "UPDATE t SET v = 'edited' WHERE id = 1", "DELETE FROM t WHERE id = 1"]
+)
+def test_a_lone_record_waits_out_a_fault_that_comes_only_after_a_real_write(world, place, edit):
+    source = world.add("a", SOURCE + rows("a", "b"), sends("v"))
+    target = place("sqlite", "b", [SOURCE, "CREATE TABLE audit (v)"], takes("id v"))
+    for event in "INSERT", "UPDATE", "DELETE":
+        changes = "WHEN NEW.v IS NOT OLD.v" * (event == "UPDATE")
+        auditing = "BEGIN INSERT INTO audit SELECT json(v) FROM mode; END"
+        target.execute(f"CREATE TRIGGER on_{event} AFTER {event} ON t {changes} {auditing}")
+    target.run("CREATE TABLE mode (v)")
+    world.settle()
+    target.run("INSERT INTO mode VALUES ('{')")
+    source.edit(edit)
+    with pytest.raises(Unreachable):
+        world.settle()
+    target.run("DELETE FROM mode")
+    world.settle()
+    assert (target.execute("SELECT * FROM t"), target.member.dead) == (source.query("SELECT * FROM t"), [])
+
+
 def test_the_correction_of_a_failing_record_is_not_stuck_behind_it(world, place):
     source = world.add("a", SOURCE + rows("bad"), sends("v"))
     target = place("sqlite", "b", ["CREATE TABLE t (id {serial}, v TEXT)"], takes("v"))
@@ -270,6 +291,22 @@ def test_an_update_that_a_trigger_undoes_is_dead_and_one_that_it_tidies_is_not(w
     assert len(target.member.dead) == dead
 
 
+def test_ordinary_tidying_is_no_dead_letter_in_an_edit_or_a_resync(world, place):
+    script = "CREATE TABLE t (id INT PRIMARY KEY, v, n); INSERT INTO t VALUES (1, NULL, 1.501), (2, 'x', 1)"
+    source = world.add("a", script, sends("v n"))
+    target = place("postgresql", "b", ["CREATE TABLE t (id int PRIMARY KEY, v text, n numeric)"], takes("id v n"))
+    trigger(
+        target, "INSERT OR UPDATE", "NEW.v := coalesce(md5(nullif(NEW.v, '')), 'unknown'); NEW.n := round(NEW.n, 2)"
+    )
+    world.settle()
+    for edit in "v = ''", "n = 1.502":
+        source.edit(f"UPDATE t SET {edit} WHERE id = 1")
+        world.settle()
+    target.member.engine.resync()
+    world.settle()
+    assert target.member.reasons == []
+
+
 def as_new_role(target, toml, *grants):
     role = f"role_{secrets.token_hex(4)}"
     target.run(f"CREATE ROLE {role} LOGIN", *(f"GRANT {grant} TO {role}" for grant in grants))
@@ -290,6 +327,18 @@ def test_a_row_that_row_security_has_hidden_is_neither_doubled_nor_counted_as_de
     source.edit("UPDATE t SET v = 'edited' WHERE id = 1; DELETE FROM t WHERE id = 2")
     world.settle()
     assert (values(target), len(target.member.held()), len(target.member.dead)) == (["a", "b"], 1, 1)
+
+
+def test_row_security_that_hides_nothing_raises_no_alarm_for_a_row_that_is_gone(world, place):
+    source = world.add("a", SOURCE + rows("a", "b"), sends("v"))
+    schema = [SOURCE, "ALTER TABLE t ENABLE ROW LEVEL SECURITY", "CREATE POLICY everything ON t USING (true)"]
+    target = place("postgresql", "b", schema, "")
+    as_new_role(target, takes("id v"), "ALL ON t")
+    world.settle()
+    target.run("DELETE FROM t")
+    source.edit("UPDATE t SET v = 'edited' WHERE id = 1; DELETE FROM t WHERE id = 2")
+    world.settle()
+    assert (values(target), target.member.held(), target.member.dead) == (["edited"], [], [])
 
 
 @pytest.mark.parametrize("right", ["USAGE", "UPDATE"])

@@ -63,6 +63,29 @@ def test_a_change_of_type_is_no_edit_and_makes_no_twin(world, place, kind, more)
     assert b.query("SELECT * FROM t") == [(1, "2024-03-04T00:00:00")]
 
 
+@pytest.mark.parametrize(
+    ("before", "value", "after", "published"),
+    [("text", "007", "int", [7]), ("timestamp", "2024-03-04 10:00", "date", ["2024-03-04"]), ("text", "7", "int", [])],
+)
+def test_a_change_of_type_that_changes_a_value_is_an_edit(world, place, before, value, after, published):
+    a = place("postgresql", "a", [TABLE.format(before)], sends("v"))
+    a.execute(f"INSERT INTO t VALUES (1, '{value}')")
+    world.settle()
+    a.execute(f"ALTER TABLE t ALTER v TYPE {after} USING v::{after}")
+    world.settle()
+    assert [body["v"] for body in world.bodies("t")[1:]] == published
+
+
+def test_a_change_of_type_in_a_child_table_is_no_edit(world, place):
+    schema = [TABLE.format("INT"), "CREATE TABLE c (t INT, day DATE)", "INSERT INTO t VALUES (1, 1)"]
+    a = place("postgresql", "a", schema, sends("v", more='children.c = { table = "c", on = "t", fields = "day" }'))
+    a.run("INSERT INTO c VALUES (1, '2024-03-04')")
+    world.settle()
+    a.run("ALTER TABLE c ALTER day TYPE timestamp")
+    world.settle()
+    assert world.traffic == 1
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_triggers_follow_the_table_that_takes_their_tables_name(world, place, kind):
     a = place(kind, "a", [TABLE.format("INT")], sends("v", more='capture = "triggers"'))

@@ -104,9 +104,9 @@ class Records:
         """Dead or alive."""
         return bool(self._database.one("SELECT 1 FROM records WHERE tbl = ?", table))
 
-    def newest_with_row(self, table: int) -> Record | None:
-        sql = "SELECT seen, state FROM records WHERE +tbl = ? AND alive AND NOT displaced ORDER BY id DESC LIMIT 1"
-        return next(iter(_records(self._database.run(sql, table))), None)
+    def newest_with_rows(self, table: int, most: int) -> list[Record]:
+        sql = "SELECT seen, state FROM records WHERE +tbl = ? AND alive AND NOT displaced ORDER BY id DESC LIMIT ?"
+        return _records(self._database.run(sql, table, most))
 
     def living_numbers(self, table: int) -> Iterator[int]:
         return (number for (number,) in self._database.run("SELECT id FROM records WHERE +tbl = ? AND alive", table))

@@ -30,7 +30,10 @@ def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Invalid(f"{name[:80]!r} is no time zone; {suggest(name, sorted(available_timezones()))}") from None
+        advice = suggest(name, available_timezones())
+        # There are some 600, too many to list.
+        advice = advice if advice.startswith("did you mean") else 'name one such as "Europe/Berlin" or "UTC"'
+        raise Invalid(f"{name[:80]!r} is no time zone; {advice}") from None
 
 
 def zone_of_server(name: str, ask_offsets: Callable[[], Sequence[int]]) -> tzinfo:

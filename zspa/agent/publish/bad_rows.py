@@ -32,9 +32,9 @@ _CAUSES_SHOWN = 3
 
 
 def dismiss(ledger: Ledger, hold: Hold) -> None:
-    standing = ledger.state.bad_rows[hold.table].get()
-    standing.dismissed.add(_identity(hold))
-    ledger.state.bad_rows[hold.table].set(standing)
+    remembered = ledger.state.bad_rows[hold.table].get()
+    remembered.dismissed.add(_identity(hold))
+    ledger.state.bad_rows[hold.table].set(remembered)
 
 
 def _identity(hold: Hold) -> bytes:

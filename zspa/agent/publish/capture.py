@@ -83,15 +83,15 @@ class Capture:
 
     def at(self, keys: Sequence[Key]) -> Iterator[int]:
         """Look only at the rows with these keys. If one of them is or was bad, the table is listed after all."""
-        watched, table, standing = self._table.watched, self._table.number, self._bad_rows.before
+        watched, table, remembered = self._table.watched, self._table.number, self._bad_rows.before
         candidates = self._ledger.records.living_without_row(table)
         found: set[str] = set()
         for page in in_pages(keys):
             asked = self._sound([dict(zip(watched.key, key, strict=True)) for key in page])
             entries = None
-            if asked is not None and standing.has_all_keys:
+            if asked is not None and remembered.has_all_keys:
                 entries = self._sound(self._context.connector.find(watched, watched.key, page))
-            if asked is None or entries is None or any(one.key in standing.keys for one in asked + entries):
+            if asked is None or entries is None or any(one.key in remembered.keys for one in asked + entries):
                 yield from Capture(self._context, self._table, self._decision).everywhere()
                 return
             # Under a collation that ignores case, two keys find one row.
@@ -259,9 +259,9 @@ class Capture:
 
     def _flag_rounded_keys(self, entries: list[Listed]) -> None:
         """A key that has a record already is left alone, as somebody has accepted it."""
-        suspects = [listed for listed in entries if "+" in listed.key]
-        known = self._last_seen(suspects)
-        for listed in () if self._decision.accepts_rounded_keys else suspects:
+        candidates = [listed for listed in entries if "+" in listed.key]
+        known = self._last_seen(candidates)
+        for listed in () if self._decision.accepts_rounded_keys else candidates:
             rounded = {name: rounded_numbers((listed.row[name],)) for name in self._table.watched.key}
             column = next((name for name, numbers in rounded.items() if numbers), None)
             if column and listed.key not in known:

@@ -17,7 +17,7 @@ def differences(before: bytes, after: bytes) -> tuple[list[str], list[str]]:
 
 
 class Edits:
-    """For one published table, into one ledger entry. Rows are `jsonable`, and `seen` is their encoding."""
+    """For one published table, into one ledger entry. Rows have been through `jsonable`; `seen` is their encoding."""
 
     def __init__(self, context: Context, table: Tracked, entry: Entry) -> None:
         self.announcer = Announcer(context, table, entry)

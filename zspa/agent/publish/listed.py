@@ -40,7 +40,7 @@ class Listed(msgspec.Struct, array_like=True, gc=False):
 
     key: str
     row: Row
-    """`jsonable`, and without the values that cannot be read."""
+    """As `jsonable` returns it, and without the values that cannot be read."""
     seen: bytes
     """The encoding of `row`."""
     position: int
@@ -63,7 +63,7 @@ class Keyless(msgspec.Struct):
 
 
 def encoded(page: list[Row]) -> tuple[list[Row], list[bytes]] | None:
-    """The rows `jsonable`, and their encodings. None if some row may have a value that cannot travel."""
+    """The rows as `jsonable` returns them, and their encodings. None if some row may have an unreadable value."""
     try:
         rows = jsonable_rows(page)
         encodings = list(map(encode, rows))
@@ -73,8 +73,8 @@ def encoded(page: list[Row]) -> tuple[list[Row], list[bytes]] | None:
     if _ENCODED_UNREADABLE in together:
         return None
     if _brackets(together) - len(rows) > MAX_DEPTH:
-        suspects = [row for row, seen in zip(page, encodings, strict=True) if _brackets(seen) > MAX_DEPTH]
-        if any(_is_too_deep(value) for row in suspects for value in row.values()):
+        candidates = [row for row, seen in zip(page, encodings, strict=True) if _brackets(seen) > MAX_DEPTH]
+        if any(_is_too_deep(value) for row in candidates for value in row.values()):
             return None
     return rows, encodings
 

@@ -1,17 +1,15 @@
 """Writes a batch of messages to the solution in one transaction, and notes the result in the ledger."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from zspa.agent.config.flows import Inflow
 from zspa.agent.connectors.base import Accepted, Faulted, NotTaken, Premature, Rejected, Uncertain
 from zspa.agent.context import Context
 from zspa.agent.ledger.state import Intent, Probe
-from zspa.agent.mapping.narrowing import is_as_written
 from zspa.agent.model.messages import APPLIED, MISFITS, PARTLY_APPLIED, Arrival, Disposition, outcome_of
 from zspa.agent.model.record import Entry
-from zspa.agent.model.tables import Column, Key, Row
-from zspa.agent.model.values import key_texts, loosely, same, to_stored
+from zspa.agent.model.tables import Key, Row
+from zspa.agent.model.values import key_texts, same, to_stored
 from zspa.agent.publish.edits import Edits
 from zspa.agent.receive import intent
 from zspa.agent.receive.decide import Decider, Step
@@ -21,6 +19,7 @@ from zspa.agent.receive.links import Linker, Links
 from zspa.agent.receive.merge import LocalSolution
 from zspa.agent.receive.recording import Recorder
 from zspa.agent.receive.retries import Retries
+from zspa.agent.receive.undone import undone_column
 from zspa.errors import ConfigError, Unreachable
 
 
@@ -135,23 +134,13 @@ class Batch:
         if keys:
             self._read_back([step for step, _, _ in updates] + adds, keys)
         if self._table.described.has_triggers:
-            for step, row, values in updates:
-                self._refuse_undone(row, values, step.after or {})
+            # What is published again may be what a trigger has tidied before, in any way.
+            for step, row, values in (one for one in updates if one[0].arrival.change.action != "resync"):
+                if column := undone_column(self._table.described, row, values, step.after or {}):
+                    raise Rejected(f"{column}: the update had no effect; a trigger has put the old value back")
         if not (self._table.is_transactional or self._table.described.recycles_keys):
             for step in adds:
                 self._refuse_row_of_another(step)
-
-    def _refuse_undone(self, before: Row, values: Row, after: Row) -> None:
-        """A trigger may put the old values back. One that only tidies the new ones into the old has done no harm."""
-        columns = self._table.described.columns
-        if not all(same(before.get(name), after.get(name)) for name in values):
-            return
-        for name, value in values.items():
-            # The server may spell a value of any other kind in its own way.
-            column = columns.get(name, Column())
-            is_comparable = column.kind not in ("any", "json", "bytes")
-            if is_comparable and not is_as_written(column, value, after[name]) and _bare(value) != _bare(after[name]):
-                raise Rejected(f"{name}: the update had no effect; a trigger has put the old value back")
 
     def _refuse_row_of_another(self, step: Step) -> None:
         """Some APIs answer an add with a record that they have already, such as the one with that email address."""
@@ -241,8 +230,3 @@ class Batch:
         ]
         added = [step.arrival.change.id for step in writes if step.action == "add"]
         return Intent(self._table.number, self._entry, probes, added)
-
-
-def _bare(value: Any) -> Any:
-    """Text without what triggers commonly tidy: case, accents, spaces and punctuation."""
-    return loosely(("".join(filter(str.isalnum, value)),)) if isinstance(value, str) else value

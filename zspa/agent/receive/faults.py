@@ -6,19 +6,18 @@ taken another write since. A record that then fails again and again is at fault,
 
 import random
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from zspa.agent.config.flows import Inflow, Tracked
-from zspa.agent.connectors.base import Faulted, Rejected
+from zspa.agent.connectors.base import Faulted
 from zspa.agent.context import Context
 from zspa.agent.model.messages import Arrival, Disposition
-from zspa.agent.model.tables import Row
 from zspa.agent.receive import intent
+from zspa.agent.receive.rehearsal import takes_such_writes
 from zspa.agent.receive.retries import by_record
 
 FURTHER_TRIES = 4
 MOST_FAILURES = 16
-"""Once so many records have failed alone, with none taken, the rest of their batch is spared."""
+"""Once so many records have failed alone, with none taken, those that have failed before are spared."""
 
 Attempt = Callable[[list[Arrival]], dict[int, Disposition]]
 
@@ -56,15 +55,13 @@ def _rule_out_outage(
     context: Context, inflow: Inflow, arrivals: list[Arrival], attempt: Attempt, outage: Faulted
 ) -> dict[int, Disposition]:
     """Raises `outage` unless the solution takes some write. Returns what became of the records that it tried."""
-    known_row = _known_row(context, inflow.table)
-    if known_row and _takes_again(context, inflow, known_row, arrivals):
+    if len(arrivals) <= MOST_FAILURES and takes_such_writes(context, inflow, arrivals):
         return {}
-    # In a first load only the other records can tell, and bad ones come in runs. So each gets one try of its own.
-    has_untried = not known_row and not context.failed_alone.issuperset(one.message.id for one in arrivals)
     outcomes: dict[int, Disposition] = {}
     failures, writes = set[str](), context.writes
     for arrival in random.sample(arrivals, len(arrivals)):
-        if len(failures) >= MOST_FAILURES and (not has_untried or arrival.message.id in context.failed_alone):
+        # Bad records come in runs, so each gets one try of its own. While the outage lasts, only a few get another.
+        if len(failures) >= MOST_FAILURES and arrival.message.id in context.failed_alone:
             continue
         try:
             outcomes |= attempt([arrival])
@@ -76,41 +73,6 @@ def _rule_out_outage(
         return outcomes
     context.failed_alone = failures | context.failed_alone.intersection(one.message.id for one in arrivals)
     raise outage
-
-
-def _known_row(context: Context, table: Tracked) -> Row | None:
-    """One that the solution has taken before."""
-    if not (record := context.ledger.records.newest_with_row(table.number)):
-        return None
-    with context.connector.transaction():
-        return next(iter(context.connector.find(table.selection, table.selection.key, [record.key_values()])), None)
-
-
-class _Rehearsed(Exception):
-    """Rolls a transaction back."""
-
-
-def _takes_again(context: Context, inflow: Inflow, row: Row, arrivals: list[Arrival]) -> bool:
-    """Does with a known row what the failing messages may ask for, and rolls that back."""
-    connector, selection, block = context.connector, inflow.table.selection, inflow.block
-    key = selection.key_of(row)
-    values = {column: row[column] for column in (*block.map, *block.defaults)}
-    updated = {column: row[column] for column in block.map if column not in (*block.add_only, *selection.key)}
-    has_deletes, has_others = any(one.is_delete for one in arrivals), not all(one.is_delete for one in arrivals)
-    writes: list[tuple[bool, Callable[[], object]]] = [
-        (has_others and "add" in block.allow, lambda: connector.add_rows(selection, [values], ["rehearsal"])),
-        (has_others and "update" in block.allow, lambda: connector.update_rows(selection, [(key, updated)])),
-        (has_deletes and "delete" in block.allow, lambda: connector.delete_rows(selection, [key])),
-    ]
-    for write in [write for is_needed, write in writes if is_needed]:
-        try:
-            # A refusal, such as that of a second row with this key, comes from a solution that works.
-            with suppress(_Rehearsed, Rejected), connector.transaction():
-                write()
-                raise _Rehearsed
-        except Faulted:
-            return False
-    return True
 
 
 def _halving(context: Context, table: Tracked, arrivals: list[Arrival], attempt: Attempt) -> dict[int, Disposition]:

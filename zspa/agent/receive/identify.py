@@ -115,12 +115,19 @@ class Identifier:
 
     def _refuse_hidden_row(self, step: Step) -> None:
         """Deleting it would only seem to work, and adding it again might make a twin."""
-        record = step.record
-        is_news = record is not None and (step.arrival.is_delete or not covers(record.edits, step.arrival.edits))
-        if record and record.alive and not record.displaced and not step.row and is_news:
-            text = f"row {record.key} of {self._table.name} has been deleted, or row security hides it"
-            fate = Disposition("dead", "rejected", text) if step.arrival.is_delete else None
-            raise Declined(fate or Disposition("held", UNCERTAIN_ADD, text))
+        record, arrival = step.record, step.arrival
+        if step.row or not record or not record.alive or record.displaced:
+            return
+        text = f"row {record.key} of {self._table.name} has been deleted, or row security hides it"
+        if arrival.is_delete and "delete" in self._inflow.block.allow and not self._may_go_with_parent():
+            raise Declined(Disposition("dead", "rejected", text))
+        if not arrival.is_delete and "add" in self._inflow.block.allow and not covers(record.edits, arrival.edits):
+            raise Declined(Disposition("held", UNCERTAIN_ADD, text))
+
+    def _may_go_with_parent(self) -> bool:
+        """Whether one of our own deletes may have cascaded to this table."""
+        parents = {foreign_key.table for foreign_key in self._table.described.foreign_keys}
+        return any(block.table in parents and "delete" in block.allow for block in self._context.settings.receive)
 
     def _keys_of(self, rows: list[Row]) -> list[str]:
         """Raises `Rejected` where they do not tell the rows apart, since a write would then hit the wrong one."""

@@ -17,9 +17,9 @@ from typing import Any
 
 from zspa.agent.config.flows import Tracked
 from zspa.agent.context import Context
-from zspa.agent.mapping.convert import converter
+from zspa.agent.mapping.convert import converter, to_text
 from zspa.agent.model.record import Entry, Record
-from zspa.agent.model.tables import Key, Row, Unreadable
+from zspa.agent.model.tables import Column, Key, Row, Unreadable
 from zspa.agent.model.values import decode, encode, equal, jsonable, key_text, parse_json, same, to_json, to_stored
 from zspa.agent.publish.announce import own_names
 from zspa.errors import Invalid
@@ -72,20 +72,30 @@ def _is_former(former: Row, name: str, stored: Any) -> bool:
 
 
 def _after_change_of_type(context: Context, table: Tracked) -> Iterator[int]:
-    ledger, selection, columns = context.ledger, table.selection, table.described.columns
+    ledger, selection, own = context.ledger, table.selection, table.described.columns
+    # A child's column goes by the name "CHILDREN/COLUMN".
+    columns = {name: own[name] for name in selection.columns if name in own}
+    for children in selection.children:
+        theirs = table.child_tables[children.name].columns
+        columns |= {f"{children.name}/{name}": theirs[name] for name in children.columns if name in theirs}
     fact = ledger.state.column_types[table.number]
-    before, now = fact.get(), {name: columns[name].declared for name in selection.columns if name in columns}
+    before, now = fact.get(), {name: column.declared for name, column in columns.items()}
     if before == now:
         return
-    casts = {name: converter(columns[name]) for name, declared in now.items() if before.get(name, declared) != declared}
-
+    changed = {name: columns[name] for name, declared in now.items() if before.get(name, declared) != declared}
+    key_casts = [converter(changed[name]) if name in changed else _as_it_is for name in selection.key]
+    casts: dict[str, Callable[[Any], Any]] = {name: partial(_lossless_cast, column) for name, column in changed.items()}
+    for children in selection.children:
+        of_children = {name: casts[path] for name in children.columns if (path := f"{children.name}/{name}") in casts}
+        if of_children:
+            casts[children.name] = partial(_cast_children, of_children)
+    casts |= {name: cast for name, cast in zip(selection.key, key_casts, strict=True) if name in changed}
     for page in ledger.records.pages(table.number) if casts else ():
         entry, records = Entry(), {}
         for record in page:
             if record.alive and not record.displaced:
                 with suppress(Invalid):
-                    pairs = zip(selection.key, record.key_values(), strict=True)
-                    key = tuple(casts[name](part) if name in casts else part for name, part in pairs)
+                    key = tuple(cast(part) for cast, part in zip(key_casts, record.key_values(), strict=True))
                     records[_by_value(key)] = record, key
         for row in context.connector.find(selection, selection.key, [key for _, key in records.values()]):
             if found := records.get(_by_value(selection.key_of(row))):
@@ -93,6 +103,22 @@ def _after_change_of_type(context: Context, table: Tracked) -> Iterator[int]:
         ledger.write(entry)
         yield 0
     fact.set(now)
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
+def _lossless_cast(column: Column, value: Any) -> Any:
+    """Raises `Invalid` where the new type makes another value of it, as of "007" or a time of day. That is an edit."""
+    cast = converter(column)(value)
+    if not (column.kind == "datetime" or same(cast, value) or to_text(cast) == to_text(value)):
+        raise Invalid("the change of type has changed the value")
+    return cast
+
+
+def _cast_children(casts: Spellings, children: list[Row]) -> list[Row]:
+    return [{name: casts.get(name, _as_it_is)(value) for name, value in child.items()} for child in children]
 
 
 def _by_value(key: Key) -> str:

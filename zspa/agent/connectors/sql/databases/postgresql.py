@@ -46,17 +46,23 @@ _HAS_TRIGGERS = """EXISTS (
     SELECT FROM pg_trigger WHERE NOT tgisinternal AND NOT tgname ^@ 'zspa_'
     AND (tgrelid = own OR tgrelid IN (SELECT relid FROM pg_partition_tree(own)))
 )"""
+# Unless some policy lets this user read every row, and none restricts that.
+_HIDES_ROWS = """row_security_active(own) AND NOT coalesce((
+    SELECT bool_or(polpermissive AND pg_get_expr(polqual, polrelid) = 'true') AND bool_and(polpermissive)
+    FROM pg_policy WHERE polrelid = own AND polcmd IN ('r', '*')
+    AND (0 = ANY (polroles) OR EXISTS (SELECT FROM unnest(polroles) AS id WHERE pg_has_role(nullif(id, 0), 'USAGE')))
+), false)"""
 # A table that ALTER TABLE has rewritten looks empty to an older snapshot. Its file shows that, whatever the snapshot.
 _SHAPE = f"""
 SELECT ARRAY(SELECT (attname, atttypid, atttypmod, attnotnull, atthasdef, attidentity)::text FROM pg_attribute
     WHERE attrelid = own AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
 pg_relation_filenode(own), ARRAY(SELECT pg_relation_filenode(relid) FROM pg_partition_tree(own)),
-{_HAS_TRIGGERS}, row_security_active(own)
+{_HAS_TRIGGERS}, {_HIDES_ROWS}
 FROM {_TABLE} AS own
 """
 _TRAITS = f"""
 SELECT relkind IN ('v', 'm'), NOT (relhasrules OR relhassubclass AND relkind = 'r'), {_HAS_TRIGGERS},
-row_security_active(own) FROM {_TABLE} AS own JOIN pg_class ON oid = own
+{_HIDES_ROWS} FROM {_TABLE} AS own JOIN pg_class ON oid = own
 """
 _SOURCES_OF_VIEW = """
 SELECT DISTINCT refobjid FROM pg_rewrite
