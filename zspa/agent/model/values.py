@@ -30,6 +30,7 @@ _MOST_DIGITS = 4000
 """Python reads no whole number of more than 4,300 digits, so a longer one is stored as text."""
 _PLAIN = frozenset({str, int, bool, type(None)})
 _FRACTIONS = frozenset({float, Decimal})
+_NESTED = (dict, list, tuple)
 _RESERVED = re.compile("[%,/#\n\0]")
 """In ids, in the journal, and for SQLite's JSON functions."""
 
@@ -74,15 +75,19 @@ def parse_document(text: str, otherwise: Any) -> Any:
     except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
         return otherwise
     may_be_deep = text.count("[") + text.count("{") > _DEEPEST_DOCUMENT
-    return otherwise if may_be_deep and _depth(document) > _DEEPEST_DOCUMENT else document
+    return otherwise if may_be_deep and is_deeper_than(document, _DEEPEST_DOCUMENT) else document
 
 
-def _depth(document: Any) -> int:
-    depth, level = 0, [document]
-    while containers := [one for one in level if isinstance(one, list | dict)]:
-        depth += 1
-        level = [inner for one in containers for inner in (one.values() if isinstance(one, dict) else one)]
-    return depth
+def is_deeper_than(value: Any, levels: int) -> bool:
+    """Whether lists and objects are nested in `value` past so many levels."""
+    level = [value]
+    for _ in range(levels + 1):
+        nested = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, _NESTED)]
+        if not nested:
+            return False
+        # By identity, or a value that contains itself twice would double at each level.
+        level = list({id(inner): inner for one in nested for inner in one}.values())
+    return True
 
 
 def plain(value: Any) -> Any:

@@ -16,14 +16,23 @@ from zspa.agent.ledger.scratch import KeySpellings
 from zspa.agent.model.keys import plain_key
 from zspa.agent.model.record import pack
 from zspa.agent.model.tables import Row, Unreadable
-from zspa.agent.model.values import decode, encode, jsonable, jsonable_rows, key_text, key_texts, parse_json
+from zspa.agent.model.values import (
+    decode,
+    encode,
+    is_deeper_than,
+    jsonable,
+    jsonable_rows,
+    key_text,
+    key_texts,
+    parse_json,
+    to_stored,
+)
 
 NO_KEY, DUPLICATE_KEY, UNREADABLE, ROUNDED_KEY = "no key", "duplicate key", "unreadable", "rounded key"
 
 MAX_DEPTH = 400
 """Of lists and objects in one value. Just below Python's own limit, a row could be encoded here and fail later on."""
 _CANNOT_ENCODE = (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.EncodeError)
-_NESTED = (dict, list, tuple)
 _ENCODED_UNREADABLE = encode(Unreadable("?")).partition(b"?")[0]
 """How the JSON of an `Unreadable` starts. Searching a page for this is far cheaper than looking at every value."""
 
@@ -74,24 +83,13 @@ def encoded(page: list[Row]) -> tuple[list[Row], list[bytes]] | None:
         return None
     if _brackets(together) - len(rows) > MAX_DEPTH:
         candidates = [row for row, seen in zip(page, encodings, strict=True) if _brackets(seen) > MAX_DEPTH]
-        if any(_is_too_deep(value) for row in candidates for value in row.values()):
+        if any(is_deeper_than(value, MAX_DEPTH) for row in candidates for value in row.values()):
             return None
     return rows, encodings
 
 
 def _brackets(encoding: bytes) -> int:
     return encoding.count(b"[") + encoding.count(b"{")
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        nested = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, _NESTED)]
-        if not nested:
-            return False
-        # By identity, or a value that contains itself twice would double at each level.
-        level = list({id(inner): inner for one in nested for inner in one}.values())
-    return True
 
 
 def examine(table: Tracked, raw: Row, position: int) -> Listed | Keyless:
@@ -129,10 +127,10 @@ def _unreadable_in(value: Any, column: str) -> tuple[str, Unreadable] | None:
         for name, inner in child.items():
             if isinstance(inner, Unreadable):
                 return f"{column}.{name}", inner
-    if isinstance(value, _NESTED) and _is_too_deep(value):
+    if is_deeper_than(value, MAX_DEPTH):
         return column, Unreadable(f"the value is nested too deeply, past {MAX_DEPTH} levels")
     try:
-        encode(jsonable(value))
+        to_stored(value)
     except UnicodeError:
         return column, Unreadable("the text is not valid Unicode")
     except _CANNOT_ENCODE as error:
