@@ -312,3 +312,9 @@ def _stays_as_spelled(value: Any, column: Column) -> bool:
             if datetime.fromisoformat(value).tzinfo:
                 return False
     return is_iso_8601(value)
+
+
+# For a database's own conversions to build on.
+fit_text = converter(Column("text"))
+fit_integer = converter(Column("integer"))
+fit_boolean = converter(Column("boolean"))

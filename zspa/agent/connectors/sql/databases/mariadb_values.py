@@ -17,6 +17,9 @@ from zspa.agent.mapping.convert import (
     as_single,
     bits_as_number,
     converter,
+    fit_boolean,
+    fit_integer,
+    fit_text,
     misfit,
     shortest_single,
 )
@@ -102,7 +105,7 @@ def _float(column: Column) -> ColumnType:
 
 def _to_json_text(value: Any) -> Any:
     is_document = isinstance(value, Exact) and value.type == JSON
-    return json_text(value.value if is_document else converter(Column("text"))(value))
+    return json_text(value.value if is_document else fit_text(value))
 
 
 def _to_bits(width: int, value: Any) -> Exact | None:
@@ -111,7 +114,7 @@ def _to_bits(width: int, value: Any) -> Exact | None:
     if isinstance(value, bytes):
         value = int.from_bytes(value)
     # Whether the text "101" is five is anybody's guess, so only a truth may be text.
-    number = converter(Column("boolean" if isinstance(value, str) else "integer"))(value)
+    number = fit_boolean(value) if isinstance(value, str) else fit_integer(value)
     if number is not None and not 0 <= number < 2**width:
         raise misfit(value, f"a number that fits {width} bits")
     return None if number is None else Exact(BITS, int(number).to_bytes((width + 7) // 8))
@@ -124,7 +127,7 @@ def _bits_parameter(value: Any) -> Any:
 
 
 def _to_member(members: set[str], value: Any) -> Any:
-    text = converter(Column("text"))(value)
+    text = fit_text(value)
     if text and text.strip().lstrip("+-").isdecimal() and text.strip() not in members:
         raise Invalid(f"{text[:80]!r} is none of its members, and would be taken for the position of one")
     return text

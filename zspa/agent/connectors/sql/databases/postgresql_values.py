@@ -29,6 +29,8 @@ from zspa.agent.mapping.convert import (
     as_single,
     bits_as_number,
     converter,
+    fit_integer,
+    fit_text,
     misfit,
     spells_document,
     to_document,
@@ -130,8 +132,8 @@ def _moment_or_text(text: str) -> datetime | str:
     with suppress(OverflowError):
         if isinstance(moment := _parsed_or_text(datetime.fromisoformat, text), datetime):
             return moment.astimezone(UTC)
-    moment = _parsed_or_text(datetime.fromisoformat, in_utc(text))
-    return moment if isinstance(moment, datetime) else in_utc(text)
+    moment_or_text: datetime | str = _parsed_or_text(datetime.fromisoformat, in_utc(text))
+    return moment_or_text
 
 
 def _time_or_text(text: str) -> time | str:
@@ -257,7 +259,7 @@ def _json(*, verbatim: bool, is_domain: bool) -> ColumnType:
         if isinstance(value, Exact) and value.type == JSON:
             return from_text(value.value)
         if isinstance(value := plain(value), bytes):
-            value = converter(Column("text"))(value)
+            value = fit_text(value)
         return from_text(value if isinstance(value, str) and spells_document(value) else to_json(value))
 
     def former(value: Any) -> Any:
@@ -284,7 +286,7 @@ def _to_bits(size: int | None, value: Any) -> Exact | None:
         value = int.from_bytes(value)
     if value is None or isinstance(value, str):
         return None if value is None else Exact(BITS, value)
-    number = converter(Column("integer"))(value)
+    number = fit_integer(value)
     width = size or max(number.bit_length(), 1)
     if not -(2 ** (width - 1)) <= number < 2**width:
         raise misfit(value, f"a number that fits {width} bits")
@@ -293,7 +295,7 @@ def _to_bits(size: int | None, value: Any) -> Exact | None:
 
 def _to_short_text(most_bytes: int, value: Any) -> Any:
     """The server would cut it short in silence. A byte that is not ASCII is spelled in octal."""
-    text = converter(Column("text"))(value)
+    text = fit_text(value)
     if text and len(text.encode()) > most_bytes and not re.fullmatch(r"\\[0-3][0-7]{2}", text):
         raise Invalid(f"{text[:80]!r} has more than {most_bytes} bytes")
     return text
